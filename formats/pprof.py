@@ -1,8 +1,10 @@
 """A profile in pprof's format."""
 
 import gzip
+import io
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,26 +14,68 @@ from formats.grouping import group_rows, sum_by
 from formats.profile import Profile
 from formats.table import NONE, Array
 from formats.tables import ROOT, Sums
+from formats.varints import encode_rows, varint_sizes
+
+_SAMPLES_AT_ONCE = 8192
+# What precedes the length of `Profile.samples`, and of `Sample.values`.
+_SAMPLE_TAG = wire.Profile.SAMPLES_FIELD_NUMBER << 3 | 2
+_VALUES_TAG = wire.Sample.VALUES_FIELD_NUMBER << 3 | 2
 
 
-class Label(NamedTuple):
-    codes: Array  # one for each row of the sums; NONE where the label is absent
-    value: Callable[[int], str | int | None]  # of a code
+LabelValues = Mapping[str, Callable[[int], str | int | None]]  # by key: the value for a code
+
+
+class Labels(NamedTuple):
+    """Those that follow from one column of the sums."""
+
+    codes: Array  # NONE where they are all absent
+    values: LabelValues
 
 
 def encode_pprof(
-    profile: Profile, sums: Sums, labels: Mapping[str, Label], metric: int, comments: Iterable[str]
+    profile: Profile, sums: Sums, labels: Sequence[Labels], metric: int, comments: Iterable[str]
 ) -> bytes:
     """`sums` are the rows of the profile to write, and `metric` the event to show first."""
-    encoder = _Encoder(profile)
+    encoder, packed = _Encoder(profile), io.BytesIO()
     encoder.add_header(metric, comments)
-    encoder.add_samples(sums, labels)
-    encoder.add_mappings()
-    # pprof insists on UTF-8, which paths need not be.
-    encoder.message.strings.extend(
-        os.fsencode(text).decode(errors="backslashreplace") for text in encoder.strings
-    )
-    return gzip.compress(encoder.message.SerializeToString(), compresslevel=3, mtime=0)
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=2, mtime=0) as stream:
+        # The fields of a message may come in any order, so the samples need not be held.
+        stream.writelines(encoder.encode_samples(sums, labels))
+        encoder.add_mappings()
+        # pprof insists on UTF-8, which paths need not be.
+        encoder.message.strings.extend(
+            os.fsencode(text).decode(errors="backslashreplace") for text in encoder.strings
+        )
+        stream.write(encoder.message.SerializeToString())
+    return packed.getvalue()
+
+
+class _Fields:
+    """Some fields of every sample, serialised once for each distinct code."""
+
+    def __init__(self, codes: Array, describe: Callable[[int], wire.Sample]) -> None:
+        members, groups = group_rows(codes)
+        encoded = [describe(code).SerializeToString() for code in codes[members].tolist()]
+        self._groups = groups.astype(np.int32)
+        self._encoded = np.array(encoded, object)
+        self._sizes = np.array(list(map(len, encoded)), np.int64)
+
+    def sizes(self, rows: slice) -> Array:
+        return self._sizes[self._groups[rows]]
+
+    def encoded(self, rows: slice) -> Array:
+        return self._encoded[self._groups[rows]]
+
+
+def _joined(values: Array, fields: list[_Fields], rows: slice) -> bytes:
+    """These rows as `Profile.samples`. A message for each would take five times as long."""
+    values = values[rows]
+    value_bytes = varint_sizes(values).sum(axis=1)
+    sizes = 1 + varint_sizes(value_bytes) + value_bytes + sum(each.sizes(rows) for each in fields)
+    lengths = np.broadcast_arrays(_SAMPLE_TAG, sizes, _VALUES_TAG, value_bytes)
+    heads = np.array(encode_rows(np.column_stack([*lengths, values])), object)
+    pieces = np.column_stack([heads, *(each.encoded(rows) for each in fields)])
+    return b"".join(pieces.ravel().tolist())
 
 
 class _Encoder:
@@ -41,7 +85,8 @@ class _Encoder:
         self._profile = profile
         self._functions: dict[tuple[int, int], int] = {}
         self._locations: dict[tuple[int, ...], int] = {}
-        self._callers: dict[int, tuple[int, int]] = {}  # context -> its location, its caller
+        # By context: its location and its caller.
+        self._callers: list[tuple[int, int] | None] = [None] * len(profile.contexts)
         self._parents: list[int] = profile.contexts.parent.tolist()
         self._frames: list[int] = profile.contexts.frame.tolist()
         self._inlined: list[bool] = profile.frames.inlined.tolist()
@@ -68,55 +113,51 @@ class _Encoder:
         message.duration_nanos = int(np.nan_to_num(runs.wall_seconds).max() * 1e9)
         message.comments.extend(map(self._string, comments))
 
-    def add_samples(self, sums: Sums, labels: Mapping[str, Label]) -> None:
-        events = self._profile.events
-        members, groups = group_rows(sums.context, *(label.codes for label in labels.values()))
-        asked = ~events.automatic[sums.event]
-        columns = [
-            sums.samples * asked,
-            *(sums.value * (sums.event == event) for event in range(len(events))),
-            sums.latency * asked,
+    def encode_samples(self, sums: Sums, labels: Sequence[Labels]) -> Iterator[bytes]:
+        """Their locations and strings are added to the message."""
+        members, groups = group_rows(sums.context, *(each.codes for each in labels))
+        values = np.column_stack(
+            [sum_by(groups, each, len(members)) for each in self._values(sums)]
+        )
+        fields = [
+            _Fields(sums.context[members], self._stack),
+            *(_Fields(each.codes[members], partial(self._labels, each)) for each in labels),
         ]
-        values = np.stack([sum_by(groups, each, len(members)) for each in columns], axis=1)
-        encoded = [self._labels(key, label, members) for key, label in labels.items()]
-        stack: list[int] = []
-        previous = ROOT
-        for context, row, *own in zip(
-            sums.context[members].tolist(), values.tolist(), *encoded, strict=True
-        ):
-            if context != previous:
-                stack, previous = self._stack(context), context
-            sample = self.message.samples.add(location_ids=stack, values=row)
-            sample.MergeFromString(b"".join(own))
+        for start in range(0, len(members), _SAMPLES_AT_ONCE):
+            yield _joined(values, fields, slice(start, start + _SAMPLES_AT_ONCE))
 
-    def _labels(self, key: str, label: Label, members: Array) -> list[bytes]:
-        """The label of each sample, serialised once for each distinct value."""
-        codes = label.codes[members]
-        encoded = {}
-        for code in np.unique(codes).tolist():
-            value = None if code == NONE else label.value(code)
-            sample = wire.Sample()
+    def _values(self, sums: Sums) -> Iterator[Array]:
+        """By sample type."""
+        events = self._profile.events
+        asked = ~events.automatic[sums.event]
+        yield sums.samples * asked
+        yield from (sums.value * (sums.event == event) for event in range(len(events)))
+        yield sums.latency * asked
+
+    def _labels(self, labels: Labels, code: int) -> wire.Sample:
+        sample = wire.Sample()
+        for key, value_of in labels.values.items():
+            value = None if code == NONE else value_of(code)
             if isinstance(value, int):
                 sample.labels.add(key=self._string(key), number=value, unit=self._string("id"))
             elif value:
                 sample.labels.add(key=self._string(key), text=self._string(value))
-            encoded[code] = sample.SerializeToString()
-        return list(map(encoded.__getitem__, codes.tolist()))
+        return sample
 
-    def _stack(self, context: int) -> list[int]:
-        stack = []
+    def _stack(self, context: int) -> wire.Sample:
+        stack, callers = [], self._callers
         while context != ROOT:
-            location, context = self._callers.get(context) or self._physical_frame(context)
+            location, context = callers[context] or self._physical_frame(context)
             stack.append(location)
-        return stack
+        return wire.Sample(location_ids=stack)
 
     def _physical_frame(self, context: int) -> tuple[int, int]:
         frames, caller = [self._frames[context]], self._parents[context]
         while self._inlined[frames[-1]] and caller != ROOT:
             frames.append(self._frames[caller])
             caller = self._parents[caller]
-        self._callers[context] = self._location(tuple(frames)), caller
-        return self._callers[context]
+        found = self._callers[context] = self._location(tuple(frames)), caller
+        return found
 
     def _location(self, chain: tuple[int, ...]) -> int:
         if chain not in self._locations:
@@ -124,12 +165,12 @@ class _Encoder:
             self._locations[chain] = len(self._locations) + 1
             location = self.message.locations.add(
                 id=self._locations[chain],
-                mapping_id=int(self._profile.functions.module[frames.function[chain[0]]]) + 1,
-                address=int(frames.address[chain[0]]),
+                mapping_id=self._profile.functions.module.item(frames.function.item(chain[0])) + 1,
+                address=frames.address.item(chain[0]),
             )
             for frame in chain:
-                function = self._function(int(frames.function[frame]), int(frames.file[frame]))
-                location.lines.add(function_id=function, line=int(frames.line[frame]))
+                function = self._function(frames.function.item(frame), frames.file.item(frame))
+                location.lines.add(function_id=function, line=frames.line.item(frame))
         return self._locations[chain]
 
     def _function(self, row: int, file: int) -> int:

@@ -5,8 +5,13 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from formats import pprof_pb2
+from formats.varints import encode_rows
 from tests.constructed import Sketch
 from tests.support import hpcprof, line_of, rows, tool
 
@@ -72,6 +77,22 @@ def test_pprof_has_every_label_and_sample_type(tmp_path):
     assert flat(exported) == {"get": 100, "main": 2, "odd\\xff": 1}
     assert flat(exported, index="page-faults") == {"touch": 21}
     assert re.search(r"get \(inline\)\s+walk\s+walk\s+walk\s+main", pprof(exported, "-traces"))
+
+
+@given(st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.integers(0, 300))))
+def test_varints_are_those_of_protobuf(numbers):
+    expected = [pprof_pb2.Sample(values=row).SerializeToString()[2:] for row in numbers]
+    assert encode_rows(np.array(numbers, np.int64).reshape(-1, 2)) == expected
+
+
+def test_pprof_keeps_every_stack_of_a_profile_that_is_written_in_pieces(tmp_path):
+    sketch = Sketch().sample(" > ".join(["deep"] * 200), 3)
+    threads = [sketch.thread(f"worker{number}") for number in range(90)]
+    for function in range(100):
+        for thread in threads:
+            sketch.sample(f"main > f{function}", function % 3 + 1, thread=thread)
+    exported = export(sketch.write(tmp_path / "p.hpcprof"), "pprof", tmp_path)
+    assert flat(exported) == {"deep": 3} | {f"f{n}": 90 * (n % 3 + 1) for n in range(100)}
 
 
 def test_folded_stacks(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 
 from formats.folded import encode_folded
 from formats.grouping import group_rows, remap, sum_by
-from formats.pprof import Label, encode_pprof
+from formats.pprof import Labels, LabelValues, encode_pprof
 from formats.table import NONE
 from profiler.presentation.messages import printable
 from profiler.views.caveats import caveats
@@ -14,19 +14,26 @@ from profiler.views.query import Query
 
 def pprof(query: Query) -> bytes:
     profile, threads = query.profile, query.profile.threads
-    sums = profile.sums.take(np.flatnonzero(query.passing))
-    labels = {
-        "event": Label(sums.event, profile.events.name.item),
-        "thread": Label(sums.thread, threads.name.item),
-        "pid": Label(sums.thread, threads.pid.item),
-        "tid": Label(sums.thread, threads.tid.item),
-        "rank": Label(rank_of_thread(profile)[sums.thread], int),
-        "object": Label(sums.object, query.labels.beside_site),
-        "object_kind": Label(sums.object, profile.objects.kind.item),
-        "object_site": Label(sums.object, query.labels.site),
-        "field": Label(sums.field, profile.fields.name.item),
-        "mem_level": Label(sums.level, profile.levels.name.item),
+    sums = profile.sums if query.passing.all() else profile.sums.take(query.passing)
+    ranks = [None if rank == NONE else rank for rank in rank_of_thread(profile).tolist()]
+    of_thread: LabelValues = {
+        "thread": threads.name.item,
+        "pid": threads.pid.item,
+        "tid": threads.tid.item,
+        "rank": ranks.__getitem__,
     }
+    of_object: LabelValues = {
+        "object": query.labels.beside_site,
+        "object_kind": profile.objects.kind.item,
+        "object_site": query.labels.site,
+    }
+    labels = [
+        Labels(sums.event, {"event": profile.events.name.item}),
+        Labels(sums.thread, of_thread),
+        Labels(sums.object, of_object),
+        Labels(sums.field, {"field": profile.fields.name.item}),
+        Labels(sums.level, {"mem_level": profile.levels.name.item}),
+    ]
     comments = [printable(each) for each in (profile.runs.command[0], *caveats(query)) if each]
     return encode_pprof(profile, sums, labels, query.event, comments)
 
