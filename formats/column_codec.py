@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, compress, groupby, pairwise
-from typing import Any
+from functools import cache
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import zstandard
@@ -14,11 +15,43 @@ from formats.profile import Profile
 from formats.table import NONE, Array, Column, Table, integer
 
 _REVISED_ROWS = "#"
+_ROW_NUMBERS = integer()
 _LEVEL = 6
 _WORTH_A_BLOCK = 256  # bytes
 _TRIAL_ROWS = range(32, 4097)  # how many values show whether steps compress better
 
 _Piece = tuple[memoryview, int, int | None]  # a column's bytes in one part, its base and `first`
+
+
+class StoredPart(NamedTuple):
+    """A `TablePart` in plain values, which are quicker to read and keep no chunk in memory."""
+
+    table: str
+    rows: int
+    columns: dict[str, tuple[int, int, int | None]]  # by name: size, base and `first`
+    data: bytes
+
+    @classmethod
+    def of(cls, part: TablePart) -> "StoredPart":
+        columns = {
+            each.name: (each.size, each.base, each.first if each.HasField("first") else None)
+            for each in part.columns
+        }
+        return cls(part.table, part.rows, columns, part.data)
+
+    @property
+    def revises(self) -> bool:
+        return _REVISED_ROWS in self.columns
+
+    @property
+    def size(self) -> int:
+        """Of its data, decompressed."""
+        return sum([column[0] for column in self.columns.values()])
+
+    def bounds(self, column: Column[Any]) -> range:
+        """Of a searched column's values, as far as its base and width tell."""
+        size, base, _ = self.columns.get(column.name, (0, _base_of_default(column), None))
+        return range(base, base + (1 << 8 * min(size // max(self.rows, 1), 8)))
 
 
 def _planes(numbers: Array) -> tuple[bytes, int]:
@@ -42,22 +75,36 @@ def _prefers_steps(numbers: Array) -> bool:
     return len(stepped) < len(plain)
 
 
-def _encode(name: str, values: Array) -> tuple[bytes, StoredColumn]:
+def _as_numbers(values: Array) -> Array:
+    return values.view(np.int64) if values.itemsize == 8 else values.astype(np.int64)
+
+
+@cache
+def _base_of_default(column: Column[Any]) -> int:
+    return int(_as_numbers(column.filled(1))[0])
+
+
+def _encode(name: str, values: Array, column: Column[Any]) -> tuple[bytes, StoredColumn]:
     if values.dtype == object:
         joined = "\0".join([each.replace("\0", "\ufffd") for each in values.tolist()])
         data = joined.encode("utf-8", "surrogatepass")
         return data, StoredColumn(name=name, size=len(data))
-    numbers = values.view(np.int64) if values.itemsize == 8 else values.astype(np.int64)
-    # Steps would hide the range of a part's sums, by which readers pass over it.
-    first = int(numbers[0]) if name != "sum" and _prefers_steps(numbers) else None
+    numbers = _as_numbers(values)
+    # Steps would hide the range.
+    first = int(numbers[0]) if not column.searched and _prefers_steps(numbers) else None
     data, base = _planes(numbers if first is None else _steps(numbers))
     return data, StoredColumn(name=name, size=len(data), base=base, first=first)
 
 
-def _distance_into_block(samples: Table) -> Array:
-    """Left out of a stored address, which then repeats with its block."""
-    distance: Array = (samples["offset"] - NONE).view(np.uint64)
-    return distance
+def _distances(table: Table) -> Iterator[tuple[str, Array]]:
+    """What is left out of each stored address, so that it repeats with its block."""
+    for name, column in table.columns.items():
+        if column.distance:
+            yield name, (table[column.distance] - NONE).view(np.uint64)
+
+
+def _declared(kind: type[Table]) -> dict[str, Column[Any]]:
+    return {**kind.columns, _REVISED_ROWS: _ROW_NUMBERS}
 
 
 def _decode(pieces: list[_Piece | None], rows: list[int], column: Column[Any]) -> Array:
@@ -70,7 +117,7 @@ def _decode(pieces: list[_Piece | None], rows: list[int], column: Column[Any]) -
                 raise ValueError("a text column has the wrong length")
             texts += own
         return np.array(texts, object)
-    absent = memoryview(b""), _encode("", column.filled(1))[1].base, None
+    absent = memoryview(b""), _base_of_default(column), None
     datas, bases, firsts = zip(*(piece or absent for piece in pieces), strict=True)
     widths = [divmod(len(data), count) for data, count in zip(datas, rows, strict=True)]
     if any(width > 8 or rest for width, rest in widths):
@@ -93,15 +140,13 @@ def _decode(pieces: list[_Piece | None], rows: list[int], column: Column[Any]) -
 
 
 def encode_part(part: Part) -> TablePart:
-    columns = part.table.present()
+    columns, declared = part.table.present(), _declared(type(part.table))
     if part.revised is not None:
         columns[_REVISED_ROWS] = part.revised
     else:
-        if part.name == "samples":
-            columns["address"] = part.table["address"] - _distance_into_block(part.table)
-        defaults = {name: part.table.columns[name].default for name in columns}
-        columns = {name: each for name, each in columns.items() if (each != defaults[name]).any()}
-    encoded = [_encode(name, columns[name]) for name in sorted(columns)]
+        columns |= {name: part.table[name] - less for name, less in _distances(part.table)}
+        columns = {n: each for n, each in columns.items() if (each != declared[n].default).any()}
+    encoded = [_encode(name, columns[name], declared[name]) for name in sorted(columns)]
     return TablePart(
         table=part.name,
         rows=len(part.table),
@@ -123,54 +168,37 @@ def _compressed(columns: list[bytes], rows: int) -> bytes:
     return b"".join([*blocks, stream.flush()])
 
 
-def revises(stored: TablePart) -> bool:
-    return any(column.name == _REVISED_ROWS for column in stored.columns)
-
-
-def may_hold(stored: TablePart, name: str, first: int, last: int) -> bool:
-    """Whether a column may have a value in this range, as far as its base and width tell."""
-    for column in stored.columns:
-        if column.name == name and stored.rows:
-            span = 1 << 8 * min(column.size // stored.rows, 8)
-            return column.base <= last and first < column.base + span
-    return True
-
-
-def decode_parts(stored: Sequence[TablePart]) -> Iterator[Part]:
+def decode_parts(stored: Sequence[StoredPart]) -> Iterator[Part]:
     """Those of one table, with all its appended rows as the first. Raises ValueError on damage."""
-    is_revision = list(map(revises, stored))
-    if appended := [part for part, skip in zip(stored, is_revision, strict=True) if not skip]:
+    if appended := [part for part in stored if not part.revises]:
         yield _decode_together(appended)
     # Revisions of the same columns follow one another at every checkpoint.
-    for _, alike in groupby(compress(stored, is_revision), lambda p: [c.name for c in p.columns]):
+    revisions = (part for part in stored if part.revises)
+    for _, alike in groupby(revisions, lambda part: part.columns.keys()):
         yield _decode_together(list(alike))
 
 
-def _decode_together(stored: list[TablePart]) -> Part:
+def _decode_together(stored: list[StoredPart]) -> Part:
     """Columns that this release does not know are passed over."""
     name, kind = stored[0].table, Profile.schema[stored[0].table]
     stored = [part for part in stored if part.rows]
     decompressor = zstandard.ZstdDecompressor()
     pieces: dict[str, list[_Piece | None]] = defaultdict(lambda: [None] * len(stored))
     for index, part in enumerate(stored):
-        listed = [
-            (each.name, each.size, each.base, each.first if each.HasField("first") else None)
-            for each in part.columns
-        ]
-        compressed, start = part.data, 0
         try:
-            if zstandard.frame_content_size(compressed) != sum(each[1] for each in listed):
+            if zstandard.frame_content_size(part.data) != part.size:
                 raise ValueError("its columns do not add up")
-            data = memoryview(decompressor.decompress(compressed))
+            data, start = memoryview(decompressor.decompress(part.data)), 0
         except zstandard.ZstdError as error:
             raise ValueError(error) from None
-        for column, size, base, first in listed:
+        for column, (size, base, first) in part.columns.items():
             pieces[column][index] = data[start : start + size], base, first
             start += size
-    columns, rows = {**kind.columns, _REVISED_ROWS: integer()}, [part.rows for part in stored]
+    columns, rows = _declared(kind), [part.rows for part in stored]
     arrays = {key: _decode(pieces[key], rows, columns[key]) for key in pieces if key in columns}
     revised = arrays.pop(_REVISED_ROWS, None)
     table = kind(arrays, sum(rows))
-    if name == "samples" and revised is None:
-        table["address"][:] += _distance_into_block(table)
+    if revised is None:
+        for column, distance in _distances(table):
+            table[column][:] += distance
     return Part(name, table, revised)

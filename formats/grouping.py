@@ -8,13 +8,29 @@ from formats.table import Array
 Indices = NDArray[np.int64]
 
 
-def _number_distinct(keys: Array, bound: int) -> tuple[Indices, Indices]:
-    if bound > 4 * len(keys) + 1024:
+def _sorted(keys: Array, bound: int) -> tuple[Array, Indices]:
+    """The keys in order, and that order."""
+    bits = len(keys).bit_length()
+    if bound << bits >= 1 << 62:
         order = np.argsort(keys)
-        ordered = keys[order]
-        begins = np.concatenate(([True], ordered[1:] != ordered[:-1]))
+        return keys[order], order
+    # Sorting keys that carry their row takes a third of the time of an argsort.
+    keys = keys << bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    order = keys & (1 << bits) - 1
+    keys >>= bits
+    return keys, order
+
+
+def _number_distinct(keys: Array, bound: int) -> tuple[Indices, Indices]:
+    """Keys lie from 0 to below `bound`, unless that is past 62 bits."""
+    if bound > 4 * len(keys) + 1024:
+        ordered, order = _sorted(keys, bound)
+        begins = np.concatenate(([False], ordered[1:] != ordered[:-1]))
         groups = np.empty(len(keys), np.int64)
-        groups[order] = np.cumsum(begins) - 1
+        groups[order] = np.cumsum(begins)
+        begins[0] = True
         return order[begins], groups
     # Dense keys need no sort.
     member = np.full(bound, -1)
@@ -37,11 +53,12 @@ def group_rows(*columns: Array) -> tuple[Indices, Indices]:
             members, keys = _number_distinct(keys, bound)
             bound = len(members)
         if bound * width >= 1 << 62:
-            members, digits = _number_distinct(column, width)
-            width = len(members)
-        else:
-            digits = column.astype(np.int64) - low.astype(np.int64)
-        keys, bound = keys * width + digits, bound * width
+            members, column = _number_distinct(column, 1 << 64)
+            low, width = np.int64(0), len(members)
+        keys *= width
+        np.add(keys, column, out=keys, dtype=np.int64, casting="unsafe")
+        keys -= low.astype(np.int64)
+        bound *= width
     return _number_distinct(keys, bound)
 
 

@@ -5,7 +5,7 @@ import struct
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from formats.aliases import without_aliases
 from formats.builder import Part, assemble
 from formats.chunk_pb2 import Chunk, TablePart
-from formats.column_codec import decode_parts, encode_part, may_hold, revises
+from formats.column_codec import StoredPart, decode_parts, encode_part
 from formats.errors import InputError
 from formats.profile import Profile
 from formats.profile_header import MAGIC, StrPath, is_growing
@@ -63,7 +63,7 @@ def read_profile(path: StrPath, size: int | None = None) -> Profile:
 
     def samples_of(run: int) -> Samples:
         sums = np.flatnonzero((own.threads.run == run)[own.sums.thread])
-        return reader.samples_between(sums[0], sums[-1]) if len(sums) else Samples()
+        return reader.samples_between(int(sums[0]), int(sums[-1])) if len(sums) else Samples()
 
     profile = Profile(without_aliases(reader.load), samples_of)
     own = weakref.proxy(profile)  # a cycle would keep each file of a merge in memory
@@ -75,16 +75,20 @@ class _Reader:
         self._path = path
         self._is_growing = is_growing(path)
         self._size = os.path.getsize(path) if size is None else size
-        self._stored: dict[str, list[TablePart]] = defaultdict(list)
+        self._stored: dict[str, list[StoredPart]] = defaultdict(list)
         self._lengths: dict[str, int] = defaultdict(int)
+        self._starts: list[int] = []  # of the chunks
+        self._sample_parts: list[tuple[int, range]] = []  # each one's chunk, and its sums
         claimed = 0
-        for part in self._parts():
-            claimed += part.rows + sum(column.size for column in part.columns)
-            if not revises(part):
+        for start, part in self._scan():
+            claimed += part.rows + part.size
+            if not part.revises:
                 self._lengths[part.table] += part.rows
             # Samples are most of the file and few views need them: they are read again on demand.
-            if part.table != "samples":
-                self._stored[part.table].append(TablePart.FromString(part.SerializeToString()))
+            if part.table == "samples":
+                self._sample_parts.append((start, part.bounds(Samples.sum)))
+            else:
+                self._stored[part.table].append(part)
         if claimed > _EXPANSION_LIMIT * self._size:
             raise self._damaged(f"it claims over {_EXPANSION_LIMIT} times its size")
         if not self._lengths["runs"] or not self._lengths["contexts"]:
@@ -92,38 +96,61 @@ class _Reader:
                 raise InputError(f"{path} has only just begun to be recorded; try again shortly")
             raise InputError(f"{path} was cut before its first checkpoint; record again")
 
-    def _parts(self) -> Iterator[TablePart]:
+    def _scan(self) -> Iterator[tuple[int, StoredPart]]:
+        """Every part, with the start of its chunk."""
         with open(self._path, "rb") as stream:
             magic, version = _HEADER.unpack(stream.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
             if magic != MAGIC and (self._size or not self._is_growing):
                 raise InputError(f"{self._path} is not a profile; make one with hpcprof-py record")
             if version > VERSION:
                 raise InputError(f"{self._path} has the newer format {version}; upgrade hpcprof-py")
-            while stream.tell() + _FRAME.size <= self._size:
-                length, checksum = _FRAME.unpack(stream.read(_FRAME.size))
-                if stream.tell() + length > self._size:
+            while (start := stream.tell()) + _FRAME.size <= self._size:
+                if (parts := self._read_chunk(stream)) is None:
                     return
-                payload = stream.read(length)
-                if zlib.crc32(payload) != checksum:
-                    raise self._damaged("a checksum is wrong")
-                try:
-                    yield from Chunk.FromString(payload).parts
-                except DecodeError:
-                    raise self._damaged("a chunk does not parse") from None
+                self._starts.append(start)
+                yield from ((start, StoredPart.of(part)) for part in parts)
+
+    def _read_chunk(self, stream: BinaryIO) -> Sequence[TablePart] | None:
+        """None for one that is cut."""
+        length, checksum = _FRAME.unpack(stream.read(_FRAME.size).ljust(_FRAME.size, b"\xff"))
+        if stream.tell() + length > self._size:
+            return None
+        payload = stream.read(length)
+        if zlib.crc32(payload) != checksum:
+            raise self._damaged("a checksum is wrong")
+        try:
+            return Chunk.FromString(payload).parts
+        except DecodeError:
+            raise self._damaged("a chunk does not parse") from None
+
+    def _read_again(self, name: str, starts: Iterable[int]) -> list[StoredPart]:
+        stored = []
+        with open(self._path, "rb") as stream:
+            for start in starts:
+                stream.seek(start)
+                if (parts := self._read_chunk(stream)) is None:
+                    raise InputError(f"{self._path} was replaced while it was read; try again")
+                stored += [StoredPart.of(part) for part in parts if part.table == name]
+        return stored
 
     def load(self, name: str) -> Table:
         stored = self._stored.pop(name, None)
         if stored is None and self._lengths[name]:
-            stored = [part for part in self._parts() if part.table == name]
+            stored = self._read_again(name, self._starts)
         return self._assembled(name, stored or [])
 
     def samples_between(self, first: int, last: int) -> Samples:
         """The parts that may hold samples of these sums."""
-        parts = (part for part in self._parts() if part.table == "samples")
-        stored = [part for part in parts if may_hold(part, "sum", first, last)]
+
+        def overlaps(sums: range) -> bool:
+            return sums.start <= last and first < sums.stop
+
+        starts = dict.fromkeys(start for start, sums in self._sample_parts if overlaps(sums))
+        parts = self._read_again("samples", starts)
+        stored = [part for part in parts if overlaps(part.bounds(Samples.sum))]
         return cast(Samples, self._assembled("samples", stored))
 
-    def _assembled(self, name: str, stored: list[TablePart]) -> Table:
+    def _assembled(self, name: str, stored: list[StoredPart]) -> Table:
         try:
             table = assemble(name, decode_parts(stored))
         except (ValueError, IndexError) as error:

@@ -15,10 +15,19 @@ NONE = -1  # a reference to no row, or a count that is not known
 class Column(Generic[Scalar]):
     """Declares a column; on a table it reads as that column's array."""
 
-    def __init__(self, dtype: type[Scalar], default: object = 0, target: str = "") -> None:
+    def __init__(
+        self,
+        dtype: type[Scalar],
+        default: object = 0,
+        target: str = "",
+        searched: bool = False,
+        distance: str = "",
+    ) -> None:
         self.dtype = np.dtype(dtype)
         self.default = default  # the value in files that were written without this column
         self.target = target  # the table whose rows this column numbers
+        self.searched = searched  # stored so that readers can pass over parts by its range
+        self.distance = distance  # of an address: the column that says how far into a block it is
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -45,16 +54,16 @@ def reference(target: str) -> Column[np.int32]:
     return Column(np.int32, NONE, target)
 
 
-def required(target: str) -> Column[np.int32]:
-    return Column(np.int32, 0, target)
+def required(target: str, searched: bool = False) -> Column[np.int32]:
+    return Column(np.int32, 0, target, searched)
 
 
 def integer(default: int = 0) -> Column[np.int64]:
     return Column(np.int64, default)
 
 
-def address() -> Column[np.uint64]:
-    return Column(np.uint64)
+def address(distance: str = "") -> Column[np.uint64]:
+    return Column(np.uint64, distance=distance)
 
 
 def measured() -> Column[np.float64]:

@@ -313,10 +313,10 @@ class EnergyZones(Table):
 class Samples(Table):
     """Every sample; read only when a view needs it."""
 
-    sum = required("sums")
+    sum = required("sums", searched=True)
     time = integer()  # rounded down to a multiple of 1,024
     cpu = integer(NONE)
     period = integer()
     latency = integer()
-    address = address()  # of the data; 0 where unknown
+    address = address(distance="offset")  # of the data; 0 where unknown
     offset = integer(NONE)  # of that address in its block

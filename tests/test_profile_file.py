@@ -141,6 +141,33 @@ def test_grouping_agrees_with_a_dictionary(rows):
     ]
 
 
+@given(st.lists(st.tuples(st.integers(0, 2**64 - 1), st.sampled_from([2**63 - 9, 2**63 + 9]))))
+def test_grouping_keeps_the_order_of_unsigned_addresses(rows):
+    for chosen in ([0, 1], [1, 0], [1]):
+        table = np.array(rows, np.uint64).reshape(-1, 2)[:, chosen]
+        members, groups = group_rows(*table.T)
+        assert list(map(tuple, table[members].tolist())) == sorted(set(map(tuple, table.tolist())))
+        assert (table[members][groups] == table).all()
+
+
+def test_one_run_s_samples_are_read_without_the_others(tmp_path):
+    builder, stream, ends = ProfileBuilder(), io.BytesIO(), []
+    writer = ProfileWriter(stream)
+    builder.intern("events", name="cpu-clock")
+    for run in range(3):
+        thread = builder.append("threads", run=builder.append("runs"))
+        row = builder.append("sums", thread=thread, samples=2)
+        builder.extend("samples", {"sum": [row] * 2, "time": [run, run + 10]})
+        writer.write(builder.take_parts())
+        ends.append(stream.tell())
+    (tmp_path / "p").write_bytes(stream.getvalue())
+    profile = read_profile(tmp_path / "p")
+    (tmp_path / "p").write_bytes(stream.getvalue()[: ends[1]])
+    assert [profile.samples_of(run).time.tolist() for run in (0, 1)] == [[0, 10], [1, 11]]
+    with pytest.raises(InputError, match="replaced while it was read"):
+        profile.samples_of(2)
+
+
 def test_a_profile_is_freed_without_a_collection(tmp_path):
     (tmp_path / "p").write_bytes(two_checkpoints()[0])
     profile = read_profile(tmp_path / "p")
