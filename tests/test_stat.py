@@ -156,7 +156,7 @@ def test_detaching(waiting, ending, tmp_path):
 def test_the_command_keeps_its_output_and_status(tmp_path):
     output = tmp_path / "my counts.json"
     output.write_text("an earlier result, which is longer\n" * 100)
-    script = 'echo out "$PRIVILEGED_HPCPROF_READINGS"; echo err >&2; exit 7'
+    script = 'echo out "$HPCPROF_READINGS"; echo err >&2; exit 7'
     options = ("-o", output, "--format", "json", "--readings", "ours")
     done = hpcprof("stat", *options, "--", "sh", "-c", script, status=7)
     assert (done.stdout, done.stderr) == ("out \n", "err\n")

@@ -9,7 +9,7 @@ from profiler.commands.main import COMMANDS, build_parser
 _PATHS = ("PATH", "FILE", "DIR", "BEFORE", "AFTER")
 _EXAMPLES = """\
 examples:
-  hpcprof-py completion bash > ~/.local/share/bash-completion/completions/hpcprof-py
+  hpcprof-py completion bash > ~/.hpcprof-py.bash     # source it in ~/.bashrc
   hpcprof-py completion zsh > ~/.zfunc/_hpcprof-py    # a directory on $fpath
   hpcprof-py completion fish > ~/.config/fish/completions/hpcprof-py.fish
 """

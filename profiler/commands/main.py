@@ -2,16 +2,16 @@
 
 import argparse
 import atexit
+import functools
 import gc
 import importlib
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from formats.errors import InputError
-from profiler.parallel.job import current_job
-from profiler.presentation.messages import say
+from profiler.presentation.spelling import suggestion
 
 # Each has a module of its name with `configure(parser)` and `run(arguments) -> status`.
 COMMANDS = {
@@ -25,33 +25,67 @@ COMMANDS = {
     "list": "describe this machine and its events",
     "completion": "print a shell's completion script",
 }
+_PROGRAM = "hpcprof-py"
+# Asking for the terminal's width would import shutil and its compressors into every command.
+_FORMATTER = functools.partial(argparse.RawDescriptionHelpFormatter, width=80)
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # argparse would take the program's own `--d` for an ambiguous option of ours.
+        super().__init__(allow_abbrev=False, formatter_class=_FORMATTER, **options)
+
     def error(self, message: str) -> NoReturn:
-        if current_job():  # or every rank would print the usage
-            say(f"{message}; see {self.prog} --help")
-            self.exit(2)
-        super().error(message)
+        raise InputError(f"{message}; see {self.prog} --help", 2)
+
+
+class _Version(argparse.Action):
+    """argparse's own action needs the version beforehand, and finding it is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(_PROGRAM, version(_PROGRAM))
+        parser.exit()
 
 
 def build_parser(*configured: str) -> argparse.ArgumentParser:
     """Every command is listed, but only those named get their options, which costs imports."""
     parser = _Parser(
-        prog="hpcprof-py",
+        prog=_PROGRAM,
         description="Find which code is slow, and which data it waits for.",
-        epilog="example: hpcprof-py record ./app && hpcprof-py report",
+        epilog="hpcprof-py COMMAND --help gives a command's options.\n\n"
+        "example: hpcprof-py record ./app && hpcprof-py report",
     )
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, purpose in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=purpose, formatter_class=argparse.RawDescriptionHelpFormatter
-        )
+        command = commands.add_parser(name, help=purpose)
         if name in configured:
-            module = importlib.import_module(f"profiler.commands.{name}")
-            module.configure(command)
-            command.set_defaults(run=module.run)
+            _configure(command, name)
     return parser
+
+
+def _configure(parser: argparse.ArgumentParser, command: str) -> argparse.ArgumentParser:
+    module = importlib.import_module(f"profiler.commands.{command}")
+    module.configure(parser)
+    parser.set_defaults(run=module.run)
+    return parser
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    if not words:
+        build_parser().print_help()
+        sys.exit(2)
+    first, *rest = [*words[1:2], "--help"] if words[0] == "help" else words
+    if first in COMMANDS:
+        return _configure(_Parser(prog=f"{_PROGRAM} {first}"), first).parse_args(rest)
+    if first in ("-h", "--help", "--version"):
+        return build_parser().parse_args([first])
+    remedy = f"begin with one of {', '.join(COMMANDS)}"
+    if os.path.isfile(first) and os.access(first, os.X_OK):
+        remedy = f"to profile it, write {_PROGRAM} record {first}"
+    raise InputError(f"'{first}' is not a command; {suggestion(first, COMMANDS) or remedy}", 2)
 
 
 def _occupy_closed_streams() -> None:
@@ -70,29 +104,42 @@ def _explained(error: OSError) -> str:
     return f"cannot use {error.filename}: {cause}; check that path and its permissions"
 
 
+def _fail(problem: str, status: int) -> int:
+    from profiler.presentation.messages import say
+
+    say(problem)
+    return status
+
+
+def _run(words: list[str]) -> int:
+    # Collections during imports and at exit would take a tenth of a short command's time.
+    gc.disable()
+    atexit.register(gc.freeze)
+    try:
+        arguments = _parse(words)
+    except SystemExit as request:  # help is output like any other, and may find no reader
+        return int(request.code or 0)
+    gc.freeze()
+    gc.enable()
+    status: int = arguments.run(arguments)
+    return status
+
+
 def main() -> int:
     _occupy_closed_streams()
     # NumPy would start a thread per CPU. Programs that we start get our original environment.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # Collections during imports and at exit would take a tenth of a short command's time.
-    gc.disable()
-    atexit.register(gc.freeze)
-    arguments = build_parser(*sys.argv[1:2]).parse_args()
-    gc.freeze()
-    gc.enable()
     try:
-        status: int = arguments.run(arguments)
+        status = _run(sys.argv[1:])
         sys.stdout.flush()
     except InputError as error:
-        say(str(error))
-        return error.status
+        return _fail(str(error), error.status)
     except OSError as error:
         # Output that could not be written would fail again in the exit-time flush.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):  # the reader (`head`, say) has seen enough
             return 128 + signal.SIGPIPE
-        say(_explained(error))
-        return 1
+        return _fail(_explained(error), 1)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return status

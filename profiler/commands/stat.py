@@ -22,6 +22,7 @@ from profiler.presentation.report import Report
 
 _LARGEST_NUMBER = 2**31 - 1
 _SHORTEST_INTERVAL = 1
+_ELSEWHERE = "choose another place with -o"
 
 
 def _number(kind: Callable[[str], float], least: float) -> Callable[[str], float]:
@@ -150,7 +151,7 @@ class _Output:
             )
         except OSError as error:
             place = "standard error" if path is None else path
-            raise InputError(f"cannot write {place}: {error.strerror}; choose with -o") from None
+            raise InputError(f"cannot write {place}: {error.strerror}; {_ELSEWHERE}") from None
 
     def show_interval(self, interval: Interval) -> None:
         if self._format == "text" and not current_job():
@@ -178,7 +179,7 @@ class _Output:
             self._stream.flush()
         except OSError as error:
             self.failed = True
-            say(f"cannot write the counts: {error.strerror}; choose another place with -o")
+            say(f"cannot write the counts: {error.strerror}; {_ELSEWHERE}")
             with contextlib.suppress(OSError):
                 self._stream.close()
 

@@ -13,7 +13,7 @@ from profiler.energy import hwmon, msr, power_pmu, powercap, rails
 from profiler.energy.names import ALL, without_component
 from profiler.energy.rapl import RATINGS, papi_name
 from profiler.energy.sensor import Cover, Rating, Sensor, Zone
-from profiler.events.pmus import suggestion
+from profiler.presentation.spelling import suggestion
 
 Source = TypeVar("Source", Zone, Rating)
 

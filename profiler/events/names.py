@@ -7,9 +7,10 @@ from formats.errors import InputError
 from formats.perf_attr import EventAttr, EventType, SampleType
 from profiler.events import generic, libpfm, presets
 from profiler.events.event import HARDWARE, MOST_PRECISE, Event, Part
-from profiler.events.pmus import Pmu, all_pmus, find_pmus, parse_number, suggestion
+from profiler.events.pmus import Pmu, all_pmus, find_pmus, parse_number
 from profiler.events.vendors import amd, arm, intel, power
 from profiler.machine import sysfs
+from profiler.presentation.spelling import suggestion
 
 _LONGEST_NAME = 1000
 _BREAKPOINT = r"mem:([^/:,]*)(?:/([^/:,]*))?(?::([rwx]+))?"

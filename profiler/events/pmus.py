@@ -8,6 +8,7 @@ from formats.errors import InputError
 from formats.perf_attr import EventAttr
 from profiler.events.event import Part
 from profiler.machine import sysfs
+from profiler.presentation.spelling import suggestion
 
 _DEVICES = "bus/event_source/devices"
 _CONFIGS = ("config", "config1", "config2", "config3")
@@ -86,14 +87,6 @@ def parse_number(text: str, purpose: str) -> int:
     if not re.fullmatch("0[xX][0-9a-fA-F]{1,16}|[0-9]{1,19}", text):
         raise InputError(f"{purpose} needs a decimal or 0x number of up to 64 bits, not '{text}'")
     return int(text, 16 if "x" in text.lower() else 10)
-
-
-def suggestion(misspelt: str, names: list[str]) -> str:
-    import difflib
-
-    by_lower_case = {name.lower(): name for name in names}
-    close = difflib.get_close_matches(misspelt.lower(), by_lower_case, n=1, cutoff=0.7)
-    return f"did you mean {by_lower_case[close[0]]}?" if close else ""
 
 
 def all_pmus() -> list[Pmu]:
