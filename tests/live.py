@@ -25,6 +25,14 @@ def has_samples(profile, count=100):
         return False
 
 
+def recorded_until(profile):
+    """The time of its last checkpoint, in nanoseconds since 1970."""
+    with contextlib.suppress(InputError, OSError):
+        runs = read_profile(profile).runs
+        return int(runs.started[0]) + int(runs.wall_seconds[0] * 1e9)
+    return 0
+
+
 def start(profile, *arguments, through=(), privileged=False, **options):
     """`record` in the background; `through` is a command that runs it."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -1,6 +1,9 @@
 """Heap blocks from `record` to the report."""
 
+import contextlib
+import os
 import resource
+import subprocess
 import time
 
 import pytest
@@ -13,6 +16,7 @@ from profiler.processes.replay import Processes
 from profiler.processes.threads import Threads
 from profiler.processes.timeline import Timeline
 from tests.heap_support import follow, installed
+from tests.live import recorded_until, start, wait_until
 from tests.support import hpcprof, line_of, rows
 
 
@@ -46,7 +50,7 @@ def test_no_context_is_named_before_its_code_is_known(build):
     heap, _ = follow(build("heap_counts.c", "-D_GNU_SOURCE", "-pthread"), "wrapper")
     processes = Processes(Threads(builder, Timeline(0)), lambda mmap: None)
     contexts = AllocationContexts(builder, Frames(builder, None), heap, processes)
-    totals = AllocationTotals(builder, heap, contexts)
+    totals = AllocationTotals(builder, heap, contexts, processes)
     totals.update(before)
     assert not contexts.named and builder.profile().allocations.blocks.sum() >= 200_000
     totals.update(time.monotonic_ns())
@@ -59,6 +63,51 @@ def test_a_run_that_uses_up_its_contexts_still_counts_every_block(build, record)
         record("sh", "-c", 'for _ in 1 2 3 4 5; do "$0" countless; done', program), "allocations"
     )
     assert sum(row["blocks"] for row in found) >= 5 * 2**18
+
+
+@contextlib.contextmanager
+def recorded_shell(profile):
+    """Gives a function that runs a command, and returns once the analysis has seen its end."""
+
+    def run(command):
+        print(f"{command}; echo ran", file=front.stdin, flush=True)
+        assert front.stdout.readline() == "ran\n"
+        ended = time.time_ns()
+        wait_until(lambda: recorded_until(profile) > ended + 200_000_000)
+
+    with start(profile, "sh", stdin=subprocess.PIPE) as front:
+        yield run
+        front.communicate()
+
+
+def test_ended_processes_leave_their_contexts_to_later_ones(build, tmp_path):
+    program = build("heap_counts.c", "-D_GNU_SOURCE", "-pthread")
+    with recorded_shell(tmp_path / "p") as run:
+        for _ in range(3):  # 1.2 million contexts in all
+            run(f"for _ in $(seq 100); do {program} branching; done; {program} wrapper")
+    found = rows(tmp_path / "p", "allocations", "--limit", "0")
+    assert not any(
+        "[truncated]" in row["allocation_context"] for row in found if row["bytes"] > 1e5
+    )
+    totals = {(row["blocks"], row["bytes"], row["freed_blocks"]) for row in found}
+    assert totals >= {(300_000, 30_300_000, 300_000), (300_000, 30_600_000, 225_000)}
+    assert {row["blocks"] for row in found if row["bytes"] == 111 * row["blocks"]} == {300}
+    assert 0 <= sum(row["blocks"] for row in found) - 300 * 2**10 - 600_000 < 20_000
+
+
+def test_a_block_keeps_its_name_in_a_child_after_its_parent_has_gone(build, tmp_path):
+    counter = build("heap_counts.c", "-D_GNU_SOURCE", "-pthread")
+    os.mkfifo(gate := tmp_path / "gate")
+    with recorded_shell(tmp_path / "p") as run:
+        run(f"{build('lifecycles.c', '-D_GNU_SOURCE')} bequeaths {gate}; {counter} countless")
+        run(f"{counter} countless; cat {gate}")
+    heavy = [
+        row for row in rows(tmp_path / "p", "objects", "--function", "chase") if row["samples"] > 20
+    ]
+    site = f"lifecycles.c:{line_of('lifecycles.c', '// bequeathed')}"
+    assert [row["object_site"] for row in heavy] == [site]
+    (own,) = rows(tmp_path / "p", "allocations", "--function", "same_call")
+    assert own["blocks"] == 2
 
 
 def test_a_limit_on_file_size_costs_only_the_heap(owners, tmp_path):

@@ -23,14 +23,19 @@ NameKernel = Callable[[Words], list[Chain]]
 FindRoots = Callable[[int, Words], Array | None]
 
 
+def mixed(values: Array) -> Array:
+    """A hash of each, which is fit to be added to others."""
+    bits = values.view(np.uint64)
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        bits = bits * np.uint64(multiplier)
+        bits ^= bits >> np.uint64(29)
+    return bits.view(np.int64)
+
+
 def fingerprints(codes: Array, start: Array) -> Array:
     """64 bits per stack, so that Python sees each distinct stack once."""
     depth = np.arange(len(codes)) - np.repeat(start[:-1], np.diff(start))
-    mixed = ((codes + 1) << 24 | depth).astype(np.uint64)
-    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        mixed *= np.uint64(multiplier)
-        mixed ^= mixed >> np.uint64(29)
-    totals = np.concatenate((np.zeros(1, np.uint64), np.cumsum(mixed, dtype=np.uint64)))
+    totals = np.append(0, np.cumsum(mixed((codes + 1) << 24 | depth))).view(np.uint64)
     sums: Array = totals[start[1:]] - totals[start[:-1]]
     return sums
 

@@ -44,6 +44,7 @@ _SECOND = 1_000_000_000
 _RAREST_CHECKPOINT = 2 * _SECOND
 _RAREST_SCHEDULING = 60 * _SECOND
 _TOLERABLE_CUT_SHARE = 0.005
+_FEWEST_RECYCLED = 1 << 15  # allocation contexts: about those of one run of a compiler
 
 
 def analyse(command: Sequence[str], channel: Channel, heap_log: int, output: int) -> None:
@@ -132,7 +133,8 @@ class Recording:
         self._pipeline = Pipeline(
             self._builder, replace(source, running_since=started.running_since)
         )
-        self._timeline = self._pipeline.timeline
+        assert self._pipeline.allocations
+        self._timeline, self._allocations = self._pipeline.timeline, self._pipeline.allocations
         if started.paused:
             self._pipeline.toggle_pause(started.time)
         self._thinning = Thinning(self._builder, started.requests)
@@ -172,6 +174,8 @@ class Recording:
             self._pipeline.energy.settle(pile.energy, math.inf if pile.is_last else pile.time)
         self._heap.retire(pile.time)
         self._now = pile.time
+        if not pile.is_last:
+            self._release_ended_processes()
         if self._now >= self._next_checkpoint and not pile.is_last:
             # Each costs a kilobyte or so, and readers take time over it.
             age = self._now - self._origin
@@ -179,6 +183,13 @@ class Recording:
             if age > 20 * _SECOND:
                 gc.collect(2 if age > 600 * _SECOND and self._now >= self._next_allocations else 1)
             self._checkpoint()
+
+    def _release_ended_processes(self) -> None:
+        if (contexts := self._heap.take_departed(_FEWEST_RECYCLED)) is None:
+            return
+        self._scheduling.update(self._now)  # it names their regions and threads
+        self._allocations.recycle(contexts, self._now)
+        self._pipeline.processes.forget_code(but=self._heap.nodes.pids())
 
     def stacks_are_cut(self) -> bool:
         return self._pipeline.cut_stacks > 2 + _TOLERABLE_CUT_SHARE * self._pipeline.samples
@@ -230,7 +241,7 @@ class Recording:
         if self._now >= self._next_allocations:
             # These rows are written again and again, so less often as the run goes on.
             self._next_allocations = self._now + (self._now - self._origin) // 10
-            self._pipeline.update_allocations(self._now)
+            self._allocations.update(self._now)
         if self._now >= self._next_scheduling:
             # Time that these rows do not yet cover would read as serial.
             self._next_scheduling = min(self._next_allocations, self._now + _RAREST_SCHEDULING)

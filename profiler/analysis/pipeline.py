@@ -71,13 +71,14 @@ class Pipeline:
         self.timeline = Timeline(source.origin)
         self.frames = Frames(builder, began if source.live else None)
         self.threads = Threads(builder, self.timeline)
-        self.processes = Processes(self.threads, source.find_binary, source.heap)
+        on_end = source.heap.ended if source.heap else None
+        self.processes = Processes(self.threads, source.find_binary, on_end)
         self.contexts = Contexts(builder, self.frames, source.name_kernel)
         self._placement = Placement(builder, source.machine, source.live, source.heap)
-        self._allocations = self._regions = heap = None
+        self.allocations = self._regions = heap = None
         if source.heap:
             origins = AllocationContexts(builder, self.frames, source.heap, self.processes)
-            self._allocations = AllocationTotals(builder, source.heap, origins)
+            self.allocations = AllocationTotals(builder, source.heap, origins, self.processes)
             heap = source.heap, origins
             self._regions = Regions(
                 builder, self.frames, source.heap, self.processes, self.contexts
@@ -111,10 +112,6 @@ class Pipeline:
         if samples > self._losses["lost_samples"]:
             self._losses["lost_samples"] = samples
             self._builder.revise("runs", 0, **self._losses)
-
-    def update_allocations(self, now: int) -> None:
-        if self._allocations:
-            self._allocations.update(now)
 
     def toggle_pause(self, time: int, regions: tuple[int, Array] | None = None) -> None:
         """`regions` are their totals, as read at a time soon after."""

@@ -11,9 +11,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from profiler.heap.blocks import FOREVER, Blocks, Search
+from profiler.heap.blocks import FOREVER, Blocks, Integers, Search
 from profiler.heap.clock import Clock
-from profiler.heap.log import AllocationStack, Log
+from profiler.heap.log import Log
+from profiler.heap.nodes import AllocationStack
 from profiler.heap.replay import Replay, ThreadStack
 from profiler.heap.totals import Totals
 
@@ -28,6 +29,7 @@ class Heap:
     def __init__(self, descriptor: int) -> None:
         self.gaps = 0  # times that the log was full, and events or freed blocks were dropped
         self._log = Log(descriptor)
+        self.nodes = self._log.nodes
         self._clock = Clock(self._log.header)
         self._replay = Replay(self._clock)
         self._lock = threading.Lock()
@@ -145,22 +147,34 @@ class Heap:
             tick, images = self._tick(moment), self._replay.images.get(pid, {}).values()
             return any(image.end > tick and not image.own_malloc for image in images)
 
-    @property
-    def contexts(self) -> int:
-        """Context ids lie below this."""
-        return self._log.contexts()
+    def take_departed(self, fewest: int) -> Integers | None:
+        """The contexts that no process or sample will use again, once there are so many."""
+        if self.nodes.count_in_use() < fewest:
+            return None
+        with self._lock:
+            images = self._replay.departed - self._replay.ancestors()
+        if not images or len(contexts := self.nodes.of_images(images)) < fewest:
+            return None
+        self._replay.departed -= images
+        return contexts
+
+    def recycle(self, contexts: Integers) -> None:
+        self.nodes.clear(contexts)
+        with self._lock:  # which also keeps the stores in order, on CPUs that would not
+            self._replay.tally.clear(contexts)
+            self.nodes.hand_back(len(contexts))
 
     def allocated_bytes(self, contexts: Iterable[int]) -> int:
         with self._lock:
             return self._replay.tally.bytes_of(list(contexts))
 
     def stack(self, context: int) -> AllocationStack:
-        return self._log.stack(context)
+        return self.nodes.stack(context)
 
     def totals(self) -> Totals:
         with self._lock:
             self._catch_up(self._announced)
-            return self._replay.tally.totals(self.contexts)
+            return self._replay.tally.totals(len(self.nodes))
 
     def regions(self) -> np.ndarray:
         """A row for each parallel region, in each context and process: see log.h."""

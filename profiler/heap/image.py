@@ -9,6 +9,7 @@ from profiler.heap.live import LiveBlocks
 from profiler.heap.log import Rows
 from profiler.heap.mappings import Mappings
 from profiler.heap.netting import net
+from profiler.heap.nodes import ImageKey
 from profiler.heap.totals import Tally
 
 _BLOCKS_PER_PIECE = 8  # in memory
@@ -18,6 +19,7 @@ class Inheritance(NamedTuple):
     live: LiveBlocks
     mappings: Mappings
     own_malloc: bool
+    ancestors: frozenset[ImageKey]
 
 
 class Image:
@@ -28,14 +30,16 @@ class Image:
         self.end = FOREVER  # by the kernel's records
         self.silent_since = FOREVER  # when it was found to be gone, and so to write no more
         self.own_malloc = False
+        self.ancestors: frozenset[ImageKey] = frozenset()  # whose contexts its blocks may have
         self._tally = tally
         self._live, self._dead, self._mappings = LiveBlocks(), DeadBlocks(), Mappings()
 
-    def bequeath(self) -> Inheritance:
-        return Inheritance(self._live.copy(), self._mappings.copy(), self.own_malloc)
+    def bequeath(self, pid: int) -> Inheritance:
+        ancestors = self.ancestors | {ImageKey(self.start, pid)}
+        return Inheritance(self._live.copy(), self._mappings.copy(), self.own_malloc, ancestors)
 
     def inherit(self, inheritance: Inheritance) -> None:
-        self._live, self._mappings, self.own_malloc = inheritance
+        self._live, self._mappings, self.own_malloc, self.ancestors = inheritance
 
     def apply(self, threads: Sequence[Rows], samples: Integers) -> None:
         """Take in the next rows of each thread."""

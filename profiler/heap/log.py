@@ -1,8 +1,7 @@
-"""Reading the shim's log: its chunks up to a time, and its tree of contexts."""
+"""Reading the shim's log: its chunks up to a time."""
 
 import mmap
 import os
-import struct
 import time
 from collections import defaultdict
 from collections.abc import Collection
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler.heap.blocks import Integers
+from profiler.heap.nodes import ImageKey, Nodes
 from profiler.shim import layout
 
 _BATCH_CHUNKS = 192  # more would pair few more deaths, and fall out of the CPU's cache
@@ -24,7 +24,6 @@ _REGION = np.dtype(
         "itemsize": layout.REGION_BYTES,
     }
 )
-_NODE = struct.Struct(layout.NODE_FORMAT)
 
 
 class _Chunks(NamedTuple):
@@ -38,11 +37,6 @@ class _Chunks(NamedTuple):
     used: Integers
     closed: Integers
     first: Integers
-
-
-class ImageKey(NamedTuple):
-    start: int  # a parent sorts before its children
-    pid: int
 
 
 class Note(NamedTuple):
@@ -74,19 +68,12 @@ class Events(NamedTuple):
     notes: list[Note]
 
 
-class AllocationStack(NamedTuple):
-    pid: int
-    time: int  # when it was first seen, which tells what code lay at its addresses
-    addresses: tuple[int, ...]  # return addresses, leaf first, with recursion folded
-    whole: bool  # it reaches the entry point
-    kind: str  # one of ALLOCATION_KINDS
-
-
 class Log:
     def __init__(self, descriptor: int) -> None:
         is_made = os.fstat(descriptor).st_size == layout.LOG_BYTES  # else it reads as empty
         self._memory = memory = mmap.mmap(descriptor if is_made else -1, layout.LOG_BYTES)
         self.header = layout.Header.from_buffer(memory)
+        self.nodes = Nodes(memory, self.header)
         self._taken = np.ndarray(layout.CHUNKS, np.uint8, memory, layout.TAKEN_OFFSET)
         shape = layout.CHUNKS, layout.CHUNK_FIELDS
         self._chunks = np.ndarray(shape, np.int64, memory, layout.CHUNKS_OFFSET)
@@ -177,22 +164,3 @@ class Log:
         """The program goes on writing to these rows."""
         count = min(int(self.header.region_count), layout.REGIONS)
         return np.ndarray(count, _REGION, self._memory, layout.REGIONS_OFFSET)
-
-    def contexts(self) -> int:
-        return min(int(self.header.node_count) + 1, layout.NODES)
-
-    def _node(self, node: int) -> tuple[int, ...]:
-        return _NODE.unpack_from(self._memory, layout.NODES_OFFSET + node * layout.NODE_BYTES)
-
-    def stack(self, context: int) -> AllocationStack:
-        _, first_seen, _, tag = self._node(context)
-        addresses, node = [], context
-        while node > layout.NODE_CUT:
-            address, _, parent, _ = self._node(node)
-            addresses.append(address)
-            node = parent if parent < node else layout.NODE_CUT
-        kind, pid = divmod(tag, 1 << 24)
-        whole = node == layout.NODE_WHOLE
-        return AllocationStack(
-            pid, first_seen, tuple(addresses), whole, layout.ALLOCATION_KINDS[kind]
-        )

@@ -10,7 +10,8 @@ import numpy as np
 from profiler.heap.blocks import FOREVER, Integers
 from profiler.heap.clock import Clock
 from profiler.heap.image import Image, Inheritance
-from profiler.heap.log import Events, ImageKey, Note
+from profiler.heap.log import Events, Note
+from profiler.heap.nodes import ImageKey
 from profiler.heap.totals import Tally
 from profiler.shim.layout import NoteKind
 
@@ -33,6 +34,7 @@ class Replay:
         self.tally = Tally()
         self.images: dict[int, dict[int, Image]] = defaultdict(dict)  # by pid and start, in order
         self.threads: list[ThreadStack] = []
+        self.departed: set[ImageKey] = set()  # retired, with their contexts yet to be recycled
         self._clock = clock
         self._running: dict[int, int] = {}  # tid -> index in `threads`
         self._samples: dict[int, Integers] = {}
@@ -83,7 +85,7 @@ class Replay:
                 index = self._running.pop(note.words[0])
                 self.threads[index] = self.threads[index]._replace(end=self._clock.time(note.tick))
             case NoteKind.FORK:
-                self._forks[pid, note.tick] = image.bequeath()
+                self._forks[pid, note.tick] = image.bequeath(pid)
                 if len(self._forks) > _UNCLAIMED_FORKS + len(self._writers):
                     del self._forks[next(iter(self._forks))]
             case NoteKind.START:
@@ -113,6 +115,11 @@ class Replay:
             del self._writers[key]
         return silent
 
+    def ancestors(self) -> set[ImageKey]:
+        """The images whose blocks may live on in a child."""
+        heirs = [image.ancestors for _, image in self.each_image()]
+        return set[ImageKey]().union(*heirs, *(unborn.ancestors for unborn in self._forks.values()))
+
     def retire(self, tick: int) -> None:
         pending = ((pid, ticks[ticks >= tick]) for pid, ticks in self._samples.items())
         self._samples = {pid: ticks for pid, ticks in pending if len(ticks)}
@@ -120,5 +127,6 @@ class Replay:
             image.retire(tick)
             if image.silent_since < tick and (image.start, pid) not in self._writers:
                 del self.images[pid][image.start]
+                self.departed.add(ImageKey(image.start, pid))
                 if not self.images[pid]:
                     del self.images[pid]

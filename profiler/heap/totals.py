@@ -25,7 +25,8 @@ class Tally:
     def __init__(self) -> None:
         # Untouched pages cost nothing, and contexts are numbered from the start.
         columns = np.frombuffer(mmap.mmap(-1, 5 * NODES * 8, mmap.MAP_PRIVATE), np.int64)
-        self._blocks, self._bytes, self._largest, *self._live = columns.reshape(5, NODES)
+        self._columns = columns.reshape(5, NODES)
+        self._blocks, self._bytes, self._largest, *self._live = self._columns
 
     def count_births(self, labels: Integers) -> None:
         contexts, sizes = context_of(labels), size_of(labels)
@@ -47,6 +48,9 @@ class Tally:
     def count_mapped(self, context: int, blocks: int, size: int) -> None:
         self._live[0][context] += blocks
         self._live[1][context] += size
+
+    def clear(self, contexts: Integers) -> None:
+        self._columns[:, contexts] = 0
 
     def bytes_of(self, contexts: list[int]) -> int:
         return int(self._bytes[contexts].sum())

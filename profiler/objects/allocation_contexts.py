@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formats.builder import ProfileBuilder
-from formats.table import NONE
+from formats.table import NONE, Array
 from formats.tables import TRUNCATED
 from profiler.analysis.frames import Chain, Frames
 from profiler.heap.heap import Heap
@@ -23,7 +23,6 @@ _MOST_SEARCHED = 5000  # contexts, for the other allocations of one statement
 
 class Origin(NamedTuple):
     context: int
-    site: int  # the frame in the user's own code
     callers: tuple[Caller, ...]  # outermost first
 
 
@@ -32,6 +31,7 @@ class AllocationContexts:
         self, builder: ProfileBuilder, frames: Frames, heap: Heap, processes: Processes
     ) -> None:
         self.named: dict[int, Origin] = {}  # by the heap's context id
+        self.sites: dict[int, int] = {}  # by the profile's context: the frame in the user's code
         self._builder = builder
         self._frames = frames
         self._heap = heap
@@ -57,8 +57,15 @@ class AllocationContexts:
         for each, path in paths.items():
             callers = tuple(map(self._shared_by_recursion, path))
             context = self._builder.descend([caller.frame for caller in callers])
-            site = self._sites.site(callers, Weight.MINOR)
-            self.named[each] = Origin(context, callers[site].frame if callers else NONE, callers)
+            self.named[each] = Origin(context, callers)
+            if context not in self.sites:
+                site = self._sites.site(callers, Weight.MINOR)
+                self.sites[context] = callers[site].frame if callers else NONE
+
+    def forget(self, ids: Array) -> None:
+        """They are about to be recycled."""
+        for each in ids[np.isin(ids, list(self.named))].tolist():
+            del self.named[each]
 
     def describe(self, context: int, weight: Weight) -> tuple[int, Named | None]:
         """A named context's site, which weight may improve, and the variable it allocates for."""
@@ -66,21 +73,22 @@ class AllocationContexts:
         if not origin.callers:
             return NONE, None
         site = self._sites.site(origin.callers, weight)
-        self.named[context] = origin._replace(site=origin.callers[site].frame)
+        self.sites[origin.context] = origin.callers[site].frame
         turn = functools.partial(self._turn, context)
         return origin.callers[site].frame, receiver(origin.callers, site, weight, turn)
 
     def _turn(self, context: int, caller: Caller, count: int) -> int | None:
         """A statement's calls allocate in the order in which it lists their variables."""
-        stack, total = self._heap.stack(context), self._heap.contexts
-        if total > _MOST_SEARCHED or not stack.whole:
+        nodes = self._heap.nodes
+        stack, others = nodes.stack(context), nodes.of_images([nodes.image_of(context)])
+        if len(others) > _MOST_SEARCHED or not stack.whole:
             return None
         *above, own = stack.addresses[::-1][: caller.position]
         first_seen: dict[int, tuple[int, int]] = {}
-        for other in range(total):
-            sibling = self._heap.stack(other)
+        for other in others.tolist():
+            sibling = nodes.stack(other)
             *outer, address = sibling.addresses[::-1][: caller.position] or (0,)
-            if outer == above and sibling.pid == stack.pid:
+            if outer == above:
                 when = (sibling.time, other)
                 first_seen[address] = min(when, first_seen.get(address, when))
         calls = sorted(first_seen, key=first_seen.__getitem__)

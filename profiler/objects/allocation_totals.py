@@ -3,59 +3,84 @@
 import numpy as np
 
 from formats.builder import ProfileBuilder
-from formats.grouping import group_rows, sum_by
-from formats.table import NONE
+from formats.table import NONE, Array
 from profiler.heap.heap import Heap
+from profiler.heap.totals import Totals
 from profiler.objects.allocation_contexts import AllocationContexts
+from profiler.objects.allocation_paths import UNKNOWN_PATH, Paths, PathTotals, by_key
+from profiler.processes.replay import Processes
 from profiler.shim.layout import NODE_CUT
 
-_KEPT = 100  # by count and by bytes, beside every context that was sampled
-_ADDED = ("blocks", "bytes", "freed_blocks", "freed_bytes")
+_NAMED = 100  # paths by count and by bytes, beside every one that was sampled
+_MOST_PAST_PATHS = 1 << 18  # of 48 bytes
 
 
 class AllocationTotals:
-    def __init__(self, builder: ProfileBuilder, heap: Heap, contexts: AllocationContexts) -> None:
+    """The heap's log is read ahead of the mappings, which are known only up to `now`."""
+
+    def __init__(
+        self,
+        builder: ProfileBuilder,
+        heap: Heap,
+        contexts: AllocationContexts,
+        processes: Processes,
+    ) -> None:
         self._builder = builder
         self._heap = heap
         self._contexts = contexts
+        self._paths = Paths(heap.nodes, processes)
+        self._past = PathTotals()  # of the heap's contexts that have been recycled
+        self._named: dict[int, int] = {}  # by path: the profile's context
         self._written: dict[int, tuple[int, dict[str, int]]] = {}  # by context: row and values
 
     def update(self, now: int) -> None:
-        """The heap's log is read ahead of the mappings, which are known only up to `now`."""
-        totals = self._heap.totals()
-        used = np.flatnonzero(totals.blocks)
-        if NODE_CUT in used[:1]:
+        totals, ids = self._heap.totals(), self._heap.nodes.in_use()
+        if totals.blocks[NODE_CUT : NODE_CUT + 1].any():
             self._builder.note(
-                "The run had more allocation contexts than can be followed; "
-                "later blocks share one object, allocated in [unknown]."
+                "The run had more allocation contexts at once than can be followed; "
+                "blocks from then share one object, allocated in [unknown]."
             )
-        for column in (totals.blocks, totals.bytes):
-            largest = used[np.argsort(column[used])[-_KEPT:]].tolist()
-            self._contexts.name(each for each in largest if self._heap.stack(each).time <= now)
-        named = self._contexts.named
-        contexts, sites = np.full((2, len(totals.blocks)), NONE)
-        contexts[list(named)] = [origin.context for origin in named.values()]
-        sites[list(named)] = [origin.site for origin in named.values()]
-        members, groups = group_rows(contexts[used])
-        columns = {
-            name: sum_by(groups, getattr(totals, name)[used], len(members)) for name in _ADDED
-        }
-        columns["largest"] = np.zeros(len(members), np.int64)
-        np.maximum.at(columns["largest"], groups, totals.largest[used].astype(np.int64))
-        stale = set(self._written)
-        for group, member in enumerate(used[members].tolist()):
-            values = {name: int(column[group]) for name, column in columns.items()}
-            self._write(int(contexts[member]), int(sites[member]), values)
-            stale.discard(int(contexts[member]))
-        for context in stale:  # the remainder, once all of it has been named
-            self._write(context, NONE, dict.fromkeys(columns, 0))
+            ids = np.append(ids, NODE_CUT)
+        whole = self._with(totals, ids[ids < len(totals.blocks)], now)
+        contexts = np.full(len(whole.paths), NONE)
+        contexts[np.searchsorted(whole.paths, list(self._named))] = list(self._named.values())
+        contexts, figures = by_key(contexts, whole.figures)
+        for context, row in zip(contexts.tolist(), figures.T.tolist(), strict=True):
+            self._write(context, dict(zip(Totals._fields, row, strict=True)))
 
-    def _write(self, context: int, site: int, values: dict[str, int]) -> None:
-        values = {**values, "site": site}
-        if context not in self._written:
-            row = self._builder.append("allocations", run=0, context=context, **values)
-        else:
+    def recycle(self, ids: Array, now: int) -> None:
+        """Keep the figures of these contexts, and let other processes have their ids."""
+        self._past = self._with(self._heap.totals(), ids, now)
+        if len(self._past.paths) > _MOST_PAST_PATHS:
+            heaviest = self._past.heaviest(_MOST_PAST_PATHS // 4)
+            self._past = self._past.only(np.array([*heaviest.tolist(), *self._named]))
+        self._paths.of_node[ids] = UNKNOWN_PATH
+        self._contexts.forget(ids)
+        self._heap.recycle(ids)
+
+    def _with(self, totals: Totals, ids: Array, now: int) -> PathTotals:
+        """The past's figures and those of these contexts, of which the heaviest get names."""
+        self._paths.learn(ids, now)
+        ids = ids[totals.blocks[ids] > 0]
+        paths = self._paths.of_node[ids]
+        whole = self._past.plus(paths, np.stack([column[ids] for column in totals]))
+        ids, paths = ids[paths != UNKNOWN_PATH], paths[paths != UNKNOWN_PATH]
+        heavy = np.isin(paths, list(set(whole.heaviest(_NAMED).tolist()) - self._named.keys()))
+        one_of_each = dict(zip(paths[heavy].tolist(), ids[heavy].tolist(), strict=True))
+        self._contexts.name(one_of_each.values())
+        named = np.isin(ids, list(self._contexts.named))
+        for path, each in zip(paths[named].tolist(), ids[named].tolist(), strict=True):
+            self._named[path] = self._contexts.named[each].context
+        return whole
+
+    def _write(self, context: int, values: dict[str, int]) -> None:
+        values["site"] = self._contexts.sites.get(context, NONE)
+        if context in self._written:
             row, before = self._written[context]
             if before != values:
                 self._builder.revise("allocations", row, **values)
+        elif values["blocks"]:
+            row = self._builder.append("allocations", run=0, context=context, **values)
+        else:
+            return
         self._written[context] = row, values

@@ -21,7 +21,7 @@ class DataObject:
     weight: Weight = Weight.MINOR  # the greatest that it has had
     is_declared: bool = False  # a variable, as against a block that variables point to
     is_received: bool = False  # its allocation has said all that it can
-    heap_contexts: set[int] = field(default_factory=set)
+    heap_contexts: set[int] = field(default_factory=set)  # in this batch: ids are recycled
     name_votes: Counter[str] = field(default_factory=Counter)  # of the pointers that access it
     type_votes: Counter[Type] = field(default_factory=Counter)
     is_named_by_use: bool = False

@@ -1,6 +1,7 @@
 """Which data object holds each sampled address: a heap block, a static, a stack or a mapping."""
 
 import mmap
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -124,14 +125,16 @@ class DataObjects:
         found = [pair for pair in rows_by_value(blocks.context) if pair[0] != NONE]
         self._block_sizes[rows] = blocks.size
         contexts.name(context for context, _ in found)
+        sampled: dict[int, set[int]] = defaultdict(set)
         for context, members in found:
             origin = contexts.named[context]
             block = self._records.get(
                 int(blocks.size[members].max()),
                 kind="mapping" if blocks.mapped[members[0]] else "heap",
                 context=origin.context,
-                site=origin.site,
+                site=contexts.sites[origin.context],
             )
+            block.heap_contexts = sampled[block.row]
             block.heap_contexts.add(context)
             batch.sums.object[rows[members]] = block.row
             starts = blocks.start[members].astype(np.uint64)

@@ -2,37 +2,32 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
 from formats.grouping import rows_by_value
-from formats.sideband import Comm, Exit, Fork, Mmap
+from formats.sideband import Change, Comm, Exit, Fork, Mmap
 from formats.table import Array
 from profiler.processes.address_space import AddressSpace, Code, Mapping
 from profiler.processes.threads import Threads
 from unwind.binary import Binary
 from unwind.snapshots import Indices
 
-Change = Mmap | Comm | Fork | Exit
 FindBinary = Callable[[Mmap], Binary | None]
+OnEnd = Callable[[int, int], None]  # told the pid and the time of each exec and exit
 _FOREVER = 2**63 - 1
 _LINGER = 1_000_000_000  # a dying thread is still sampled after its exit record
 
 
-class Lifecycle(Protocol):
-    def ended(self, pid: int, time: int) -> None: ...
-
-
 class Processes:
     def __init__(
-        self, threads: Threads, find_binary: FindBinary, listener: Lifecycle | None = None
+        self, threads: Threads, find_binary: FindBinary, on_end: OnEnd | None = None
     ) -> None:
         self.kernel = AddressSpace(-1, "")  # mappings of the kernel itself, as perf.data has them
         self._threads = threads
         self._find_binary = find_binary
-        self._listener = listener
+        self._on_end = on_end or (lambda pid, time: None)
         self._spaces: dict[int, AddressSpace] = {}
         self._living: dict[int, set[int]] = defaultdict(set)
         self._exits: dict[int, Exit] = {}  # by tid, oldest first
@@ -47,6 +42,17 @@ class Processes:
         past = self._past_code.get(pid, [])
         index = bisect.bisect_left(past, time, key=lambda entry: entry[0])
         return past[index][1] if index < len(past) else self._space(pid).code
+
+    def codes_at(self, pid: int, times: Array) -> list[tuple[Code, Indices]]:
+        """Each with the rows of `times` at which it was in place."""
+        ends = [until for until, _ in self._past_code.get(pid, [])]
+        spans = rows_by_value(np.searchsorted(ends, times))
+        return [(self.code_at(pid, int(times[rows[0]])), rows) for _, rows in spans]
+
+    def forget_code(self, but: Collection[int]) -> None:
+        """Of the processes that have ended, all but these."""
+        for pid in self._past_code.keys() - self._spaces.keys() - set(but):
+            del self._past_code[pid]
 
     def replay(
         self, changes: Sequence[Change], pids: Array, times: Array
@@ -112,8 +118,7 @@ class Processes:
             self._retire(comm.pid, comm.time)
             self._living[comm.pid] = {comm.tid}
             self._exits.pop(comm.tid, None)  # a thread that execs takes over the leader's id
-            if self._listener:
-                self._listener.ended(comm.pid, comm.time)
+            self._on_end(comm.pid, comm.time)
         space = self._space(comm.pid)
         space.program = space.program or comm.name
         if comm.tid not in self._exits:
@@ -136,8 +141,8 @@ class Processes:
         self._threads.end(exit.time, exit.tid)
         self._exits[exit.tid] = exit
         self._living[exit.pid].discard(exit.tid)
-        if not self._living[exit.pid] and self._listener:
-            self._listener.ended(exit.pid, exit.time)
+        if not self._living[exit.pid]:
+            self._on_end(exit.pid, exit.time)
 
     def _tidy(self, now: int) -> None:
         while self._remapped:

@@ -1,6 +1,8 @@
 #include "contexts.h"
 #include "process.h"
 
+#include <string.h>
+
 enum { PROCESS_BUDGET = 1 << 17 }; /* of edges, for small blocks */
 static const word SHARED_BUDGET[] = {
     [CLAIM_SMALL_BLOCK] = NODES / 2,
@@ -10,12 +12,46 @@ static const word SHARED_BUDGET[] = {
 
 struct table *edges;
 
+/* After a fork: the parent's nodes may go to another process while we live. */
+void contexts_begin_anew(void)
+{
+    struct table *empty = table_create(EDGE_WORDS, 9);
+    if (!empty) {
+        empty = edges;
+        memset(empty->entries, 0, (empty->mask + 1) * EDGE_WORDS * sizeof(word));
+        empty->count = 0;
+    }
+    STORE(edges, empty);
+    COUNT(unloads); /* so that no thread trusts the contexts of its latest stack */
+}
+
+static word nodes_in_use(void)
+{
+    word taken = LOAD(shared_log->node_count) + LOAD(shared_log->nodes_reused);
+    word returned = LOAD(shared_log->nodes_returned);
+    return taken > returned ? taken - returned : 0;
+}
+
+/* A used one if there is any, since its page is in memory already. */
+static word take_node(void)
+{
+    word turn = LOAD(shared_log->nodes_reused);
+    while (turn < LOAD(shared_log->nodes_returned)) {
+        word node = LOAD(shared_log->spare[turn % NODES]);
+        if (__atomic_compare_exchange_n(&shared_log->nodes_reused, &turn, turn + 1, false,
+                                        __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+            return node;
+    }
+    return COUNT(shared_log->node_count);
+}
+
 /* A function that is already on the path takes its earlier place, so no cycle is kept. */
 static uint32_t fold(uint32_t parent, word pc)
 {
     const struct node *nodes = shared_log->nodes;
     const struct rule *rule = (const struct rule *)table_find(rules, RULE_WORDS, pc);
-    for (uint32_t above = parent; rule && above > NODE_CUT; above = nodes[above].parent) {
+    uint32_t above = parent;
+    for (int left = MAX_FRAMES; rule && above > NODE_CUT && left--; above = nodes[above].parent) {
         const struct rule *outer = (void *)table_find(rules, RULE_WORDS, nodes[above].address);
         if (outer && outer->function == rule->function)
             return nodes[above].parent;
@@ -35,17 +71,18 @@ static uint32_t child_of(uint32_t parent, const struct frame *frame, unsigned ki
     const word *edge = table_find(edges, EDGE_WORDS, key);
     if (edge)
         return edge[1];
-    word node = COUNT(shared_log->node_count);
+    word node = take_node();
     if (node >= NODES)
         return 0;
-    shared_log->nodes[node] =
-        (struct node){frame->registers.pc, nanoseconds(), parent, process->pid, kind};
+    struct node *taken = &shared_log->nodes[node];
+    *taken = (struct node){frame->registers.pc, nanoseconds(), 0, parent, process->pid, kind};
+    STORE(taken->image, process->image); /* last: this puts it in use */
     return add_edge(key, node);
 }
 
 uint32_t context_learn(uint32_t parent, const struct frame *frame, unsigned kind, enum claim claim)
 {
-    if (LOAD(shared_log->node_count) >= SHARED_BUDGET[claim] ||
+    if (nodes_in_use() >= SHARED_BUDGET[claim] ||
         (claim == CLAIM_SMALL_BLOCK && LOAD(edges)->count >= PROCESS_BUDGET))
         return 0;
     KEEP_ERRNO;

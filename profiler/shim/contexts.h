@@ -10,6 +10,7 @@ SHARED struct table *edges; /* from a context and a call site to the context bel
 /* As contexts run short, the later claims here go on being served. */
 enum claim { CLAIM_SMALL_BLOCK, CLAIM_SHORTENED, CLAIM_LARGE_BLOCK };
 
+void contexts_begin_anew(void);
 uint32_t context_learn(uint32_t parent, const struct frame *frame, unsigned kind, enum claim claim);
 
 INLINE word edge_key(uint32_t parent, uint32_t site, unsigned kind)

@@ -9,6 +9,7 @@ BACKLOG_CHUNKS = 2048  # how many may wait to be read, beside those being writte
 CONTEXT_BITS = 20
 NODES = 1 << CONTEXT_BITS
 NODE_WHOLE, NODE_CUT = 1, 2
+MAX_FRAMES = 512
 COLUMNS = 3
 COLUMN_WORDS = CHUNK_WORDS // COLUMNS
 BIRTH_STREAM, DEATH_STREAM, NOTE_STREAM = 1, 2, 3
@@ -19,10 +20,14 @@ TAKEN_OFFSET = 4096
 CHUNKS_OFFSET = TAKEN_OFFSET + CHUNKS
 DATA_OFFSET = CHUNKS_OFFSET + CHUNKS * 8 * CHUNK_FIELDS
 NODES_OFFSET = DATA_OFFSET + CHUNKS * 8 * CHUNK_WORDS
-NODE_FORMAT = "QqII"  # address, nanoseconds, parent, kind << 24 | pid
-NODE_BYTES = 24
+NODE_FIELDS = [
+    *(("address", "i8"), ("nanoseconds", "i8"), ("image", "i8"), ("parent", "u4")),
+    ("tag", "u4"),  # kind << 24 | pid
+]
+NODE_BYTES = 32
+SPARE_OFFSET = NODES_OFFSET + NODES * NODE_BYTES
 REGIONS = 1 << 17
-REGIONS_OFFSET = NODES_OFFSET + NODES * NODE_BYTES
+REGIONS_OFFSET = SPARE_OFFSET + NODES * 4
 REGION_FIELDS = (
     *("pid", "context", "body", "first_seen", "outer", "stub", "marker"),
     *("team", "entries", "wall", "open_since"),
@@ -53,6 +58,8 @@ class Header(ctypes.Structure):
         ("_second_line", ctypes.c_int64 * 6),
         ("sequence", ctypes.c_int64),
         ("node_count", ctypes.c_int64),
+        ("nodes_returned", ctypes.c_int64),
+        ("nodes_reused", ctypes.c_int64),
         ("region_count", ctypes.c_int64),
         ("unmarked_entries", ctypes.c_int64),
         ("waited", ctypes.c_int64),

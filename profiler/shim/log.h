@@ -36,10 +36,12 @@ struct chunk {
     word first;    /* how many records of the stream came before this chunk */
 };
 
-/* A calling context is a path in one tree, which all processes share. */
+/* A calling context is a path in its image's tree. Once an image has ended, the recorder clears its
+ * nodes and returns them through the ring `spare`. */
 struct node {
     word address;
     word nanoseconds;
+    word image;
     uint32_t parent;
     uint32_t pid : 24, kind : 8;
 };
@@ -62,7 +64,7 @@ struct log {
     _Alignas(64) word heartbeat; /* when the recorder last looked, in nanoseconds; or 0 */
     word chunk_limit;
     _Alignas(64) word sequence;
-    word node_count;
+    word node_count, nodes_returned, nodes_reused;
     word region_count, unmarked_entries;
     word waited; /* for room, in nanoseconds, summed over threads */
     word throng, throng_waits; /* so many live threads may starve the recorder; it clears the flag */
@@ -70,6 +72,7 @@ struct log {
     struct chunk chunks[CHUNKS];
     word data[CHUNKS][CHUNK_WORDS];
     struct node nodes[NODES];
+    uint32_t spare[NODES];
     struct region regions[REGIONS];
 };
 

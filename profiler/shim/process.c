@@ -1,5 +1,6 @@
 /* Starting up, after exec and after fork. */
 #include "blocks.h"
+#include "contexts.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -41,6 +42,8 @@ static word visible_pid(void)
 static void begin_image(void)
 {
     word parent = last_pid;
+    if (parent)
+        contexts_begin_anew();
     sampler_begin_image();
     last_pid = process->pid = visible_pid();
     process->image = tick_now();

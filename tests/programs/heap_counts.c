@@ -47,6 +47,11 @@ static void recursion(void)
 static SEPARATE void leaf(void) { free(xmalloc(111)); }
 LEVELS(f, leaf) LEVELS(e, f) LEVELS(d, e) LEVELS(c, d) LEVELS(b, c) LEVELS(a, b)
 
+static void branching(void)
+{
+    c2(); /* 2^10 stacks, of 4,095 contexts */
+}
+
 static void countless(void)
 {
     a();
@@ -134,6 +139,7 @@ int main(int count, char **arguments)
 #define CASE(name) if (count > 1 && !strcmp(arguments[1], #name)) name()
     CASE(wrapper);
     CASE(recursion);
+    CASE(branching);
     CASE(countless);
     CASE(threads);
     CASE(millions);
