@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from formats.errors import InputError
 from formats.perf_data import PerfData
+from profiler.counters.selection import select
 from profiler.events import libpfm
 from profiler.events.memory import memory_events
 from profiler.events.names import resolve, split_events
@@ -35,8 +36,9 @@ def recorded(name):
 
 @pytest.fixture
 def on(tmp_path, monkeypatch):
-    def pretend(name, **more_pmus):
+    def pretend(name, cpuinfo=None, **more_pmus):
         machine = replace(MACHINES[name], pmus=MACHINES[name].pmus | more_pmus)
+        machine = replace(machine, cpuinfo=cpuinfo or machine.cpuinfo)
         monkeypatch.setenv("HPCPROF_SYSFS", machine.write_sysfs(tmp_path / name))
 
     return pretend
@@ -141,6 +143,64 @@ def test_a_raw_code_takes_its_level_from_the_generation(on):
     on("power9")
     assert resolve("r3d14c").level == "remote-memory"
     assert resolve("mem-loads").has_latency
+
+
+@pytest.mark.parametrize(
+    ("driver", "pvr", "remote"),
+    [
+        ("POWER10", "0080", [0x0D4040000000C142]),
+        ("Power11", "0082", [0x0D4040000000C142]),
+        ("ISAv3", "0080", []),
+        (None, "0080", []),
+        (None, "004e", [0x1D148]),
+    ],
+)
+def test_a_partition_that_poses_as_power9_keeps_its_own_pmu(driver, pvr, remote, on):
+    cpuinfo = f"{MACHINES['power9'].cpuinfo}\nrevision\t: 2.0 (pvr {pvr} 0200)"
+    on("power9", cpuinfo, cpu={"type": 4} | ({"caps/pmu_name": driver} if driver else {}))
+    assert [e.parts[0].attr.config for e in memory_events() if "RMEM" in e.name] == remote
+
+
+def test_a_software_event_is_the_same_however_it_is_spelt():
+    for config, name in enumerate(("cpu-clock", "task-clock", "page-faults", "cs")):
+        spelt, named = resolve(f"software/config={config}/"), resolve(name)
+        assert replace(spelt, name=name, description=named.description, parts=named.parts) == named
+    assert resolve("software/config=3,period=7/").period == 7
+
+
+def test_unrelated_pmus_are_never_added_up(on):
+    unit = {"cpumask": "0", "format/event": "config:0-7", "events/clockticks": "event=0"}
+    on(
+        "skylake",
+        uncore_imc_0=unit | {"type": 13},
+        uncore_cha_0=unit | {"type": 14, "events/mem-stores": "event=1"},
+    )
+    with pytest.raises(InputError, match="uncore_cha/clockticks/, uncore_imc/clockticks/"):
+        resolve("clockticks")
+    assert [part.pmu for part in resolve("uncore_cha/clockticks/").parts] == ["uncore_cha_0"]
+    assert [part.pmu for part in resolve("mem-stores").parts] == ["cpu"]
+
+
+@pytest.mark.parametrize(
+    ("machine", "name", "message"),
+    [
+        ("zen4", "mem-loads", "does not offer it"),
+        ("power10", "PM_MRK_DATA_FROM_DL4", "this CPU does not have"),
+        ("neoverse-v1", "arm_spe/freq=100/", "only by period"),
+        ("skylake", "sched:sched_switch", "kernel/tracing/events, which cannot be read"),
+    ],
+)
+def test_what_a_machine_lacks_is_no_spelling_mistake(machine, name, message, on):
+    on(machine)
+    with pytest.raises(InputError, match=message):
+        resolve(name)
+
+
+@pytest.mark.parametrize("machine", ["skylake", "raptor-lake", "zen4", "neoverse-v1"])
+def test_an_event_that_only_samples_is_not_counted_as_zero(machine, on):
+    on(machine)
+    with pytest.raises(InputError, match="gives samples and no count"):
+        select([memory_events()[0].name])
 
 
 def test_periods_fit_the_hardware(on):

@@ -55,17 +55,13 @@ class Counters:
 
     def _add(self, counter: Counter, channel: Channel, flags: dict[str, int]) -> None:
         event, (part, pid, cpu) = counter.event, channel
-        group = -1
-        if part.leader:
-            group = open_event(event, part.leader.replace(disabled=1, **flags), pid, cpu)
-            self._open.append(group)
-        attr = part.attr.replace(disabled=group < 0, read_format=TIMES, **flags)
-        descriptor = open_event(event, attr, pid, cpu, group)
+        attr = part.attr.replace(disabled=1, read_format=TIMES, **flags)
+        descriptor = open_event(event, attr, pid, cpu)
         self._open.append(descriptor)
         counter.descriptors.append((channel, descriptor))
         counter.user_only |= attr.exclude_kernel > part.attr.exclude_kernel
         if not attr.enable_on_exec:
-            self._waiting.append(descriptor if group < 0 else group)
+            self._waiting.append(descriptor)
 
     def enable(self) -> None:
         for descriptor in self._waiting:

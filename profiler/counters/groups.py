@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from formats.errors import InputError
-from formats.perf_attr import EventAttr, ReadFormat
+from formats.perf_attr import ReadFormat
 from profiler.counters.scaling import NEVER_MULTIPLEXED, TIMES, Channel, channels_of
 from profiler.counters.user_read import UserReader
 from profiler.events.event import Event
@@ -39,7 +39,7 @@ class _Group:
 
     def __init__(self, members: Sequence[Member]) -> None:
         self.descriptors: list[int] = []
-        self.members: dict[int, Member] = {}  # by position; an event's own leader has none
+        self.members = members
         self.user_only: set[str] = set()
         self.reader: UserReader | None = None
         for member in members:
@@ -52,21 +52,16 @@ class _Group:
         self.read: Callable[[], bytes] = partial(os.read, self.descriptors[0], 8 * self.words)
 
     def _add(self, member: Member) -> None:
-        part = member.channel.part
-        if part.leader:
-            self._open(member, part.leader)
-        self.members[len(self.descriptors)] = member
-        if self._open(member, part.attr).exclude_kernel > part.attr.exclude_kernel:
-            self.user_only.add(member.event.name)
-
-    def _open(self, member: Member, attr: EventAttr) -> EventAttr:
         event, (part, pid, cpu) = member
-        attr = attr.replace(read_format=TIMES | ReadFormat.GROUP, disabled=not self.descriptors)
+        attr = part.attr.replace(
+            read_format=TIMES | ReadFormat.GROUP, disabled=not self.descriptors
+        )
         leader = self.descriptors[0] if self.descriptors else -1
         if ARCHITECTURE == "aarch64" and part.pmu in {pmu.name for pmu in core_pmus()}:
             attr.config1 |= _ARM_USER_ACCESS
         self.descriptors.append(open_event(event, attr, pid, cpu, leader))
-        return attr
+        if attr.exclude_kernel > part.attr.exclude_kernel:
+            self.user_only.add(event.name)
 
     def gets_counters(self) -> bool:
         """A group may open and still never run, when the watchdog holds a counter that it needs."""
@@ -109,11 +104,11 @@ class Groups:
         self.places: dict[str, list[Place]] = {event.name: [] for event in events}
         self.words = 0
         for group in self._groups:
-            for position, (event, channel) in group.members.items():
+            for position, (event, channel) in enumerate(group.members):
                 word = self.words + HEADER_WORDS + position
                 self.places[event.name].append(Place(channel, self.words, word))
             self.words += group.words
-            if thread == threading.get_native_id() and all(map(_is_core, group.members.values())):
+            if thread == threading.get_native_id() and all(map(_is_core, group.members)):
                 group.read_in_user_space()
         self.user_only = {name for group in self._groups for name in group.user_only}
         self.in_user_space = bool(self._groups) and all(group.reader for group in self._groups)
@@ -165,4 +160,4 @@ def _is_core(member: Member) -> bool:
 
 
 def _is_plain_core(member: Member) -> bool:
-    return _is_core(member) and not member.channel.part.leader and len(core_pmus()) < 2
+    return _is_core(member) and len(core_pmus()) < 2

@@ -83,6 +83,8 @@ def _add_those_that_open(selection: Selection, events: list[Event]) -> str | Non
 
 def _meaningless(event: Event) -> str | None:
     """The kernel opens these, and then gives a false figure."""
+    if event.samples_only:
+        return "it gives samples and no count; use `hpcprof-py record`, or another event"
     attr = event.parts[0].attr
     is_clock = attr.type == EventType.SOFTWARE and attr.config in _CLOCKS
     if is_clock and (attr.exclude_user or attr.exclude_kernel):

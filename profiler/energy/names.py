@@ -6,7 +6,7 @@ import re
 ALL = "energy"
 BOARD_VARIABLE, READINGS_VARIABLE = "HPCPROF_BOARD", "HPCPROF_READINGS"
 
-_OURS = "energy(:|$)|(watts|thermal-spec|m..imum-power|time-window):"
+_OURS = "energy(:|$)|(watts|thermal-spec|minimum-power|maximum-power|time-window):"
 _PAPI = r"\w+:PACKAGE[0-9]|(DOMAIN[0-9]|EMON_DOMAIN_ALL)(:|$)"
 
 

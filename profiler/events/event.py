@@ -46,6 +46,7 @@ class Event:
     frequency: int | None = None
     period_step: int = 1  # the hardware takes only multiples of this
     least_period: int = 1
+    samples_only: bool = False  # as a plain counter it reads zero, or does not open
     uses_aux: bool = False  # its samples come through the AUX area, and only by period
 
     @property

@@ -78,13 +78,18 @@ def generic_event(name: str) -> Event | None:
     attr = EventAttr(type=kind, config=config)
     if kind != EventType.SOFTWARE:
         return Event(name, description, on_each_core_type(attr))
-    event = Event(name, description, (Part(attr, "software"),), basis="")
+    return Event(name, description, (Part(attr, "software"),))
+
+
+def describe_software(event: Event) -> Event:
+    """What is known of a software event, however it was spelt."""
+    config = event.parts[0].attr.config
     if config in (Software.CPU_CLOCK, Software.TASK_CLOCK):
-        return Event(name, description, event.parts, unit="nanoseconds")
+        return replace(event, unit="nanoseconds")
     if config in (Software.PAGE_FAULTS, Software.MINOR_FAULTS, Software.MAJOR_FAULTS):
         return replace(event, basis=PAGE_FAULT, sample_fields=SampleType.ADDR)
     in_kernel = config in (Software.CONTEXT_SWITCHES, Software.CPU_MIGRATIONS)
-    return replace(event, period=1, needs_kernel=in_kernel)
+    return replace(event, basis="", needs_kernel=in_kernel).at_default(period=1)
 
 
 def name_of(attr: EventAttr) -> str:

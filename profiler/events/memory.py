@@ -5,13 +5,13 @@ import contextlib
 from formats.errors import InputError
 from profiler.events.event import Event
 from profiler.events.names import resolve
-from profiler.events.vendors import amd, arm, intel, power
+from profiler.events.vendors.registry import VENDORS
 
 
 def memory_events() -> list[Event]:
     """What `record` tries unasked, beside the timer. Any of them may yet fail to open."""
     events = []
-    for vendor in (power, intel, amd, arm):
+    for vendor in VENDORS:
         for name in vendor.default_names():
             # A hypervisor can offer the PMU and withhold these events.
             with contextlib.suppress(InputError):

@@ -8,7 +8,8 @@ from formats.perf_attr import EventAttr, EventType, SampleType
 from profiler.events import generic, libpfm, presets
 from profiler.events.event import HARDWARE, MOST_PRECISE, Event, Part
 from profiler.events.pmus import Pmu, all_pmus, find_pmus, parse_number
-from profiler.events.vendors import amd, arm, intel, power
+from profiler.events.vendors import power
+from profiler.events.vendors.registry import VENDORS
 from profiler.machine import sysfs
 from profiler.presentation.spelling import suggestion
 
@@ -33,8 +34,10 @@ def resolve(name: str) -> Event:
     modified = re.fullmatch(r"(.+?)((?::[ukhpP]+)+|(?<=/)[ukhpP]+)", name)
     base, modifiers = modified.groups() if modified else (name, "")
     event = _look_up(base)
-    if event.parts[0].attr.type >= EventType.RAW:
-        for vendor in (power, intel, amd, arm):
+    if event.parts[0].attr.type == EventType.SOFTWARE:
+        event = generic.describe_software(event)
+    elif event.parts[0].attr.type >= EventType.RAW:
+        for vendor in VENDORS:
             event = vendor.describe(event) or event
     return _modify(replace(event, name=name if event.name == base else event.name), modifiers)
 
@@ -63,9 +66,14 @@ def _look_up(name: str) -> Event:
 def _remedy(name: str) -> str:
     if name.startswith("{"):
         return "groups in braces are not supported: name the events one by one"
+    if name.lower() in ("mem-loads", "mem-stores"):
+        return "this machine does not offer it, and `record` with no -e finds data objects anyway"
     aliases = [alias for pmu in all_pmus() for alias in pmu.aliases.values()]
     if hint := suggestion(name, [*known_names(), *aliases, *libpfm.vendor_names()]):
         return hint
+    if re.fullmatch("[a-z][a-z0-9_-]*:[a-z0-9_]+", name) and not sysfs.listing(_TRACEPOINTS):
+        folder = sysfs.path(_TRACEPOINTS)
+        return f"a tracepoint needs {folder}, which cannot be read; run as root, with it mounted"
     vendors = "" if libpfm.installed() else ", and vendors' names need libpfm4 installed"
     return f"`hpcprof-py list` shows this machine's events{vendors}"
 
@@ -123,7 +131,13 @@ def _tracepoint(name: str) -> Event | None:
 
 def _alias(name: str) -> Event | None:
     owners = [pmu for pmu in all_pmus() if name.lower() in pmu.aliases]
-    return _event_on(owners, name, [name]) if owners else None
+    # Unrelated PMUs share names such as clockticks, and their sum would mean nothing.
+    cores = [pmu for pmu in owners if pmu.is_core]
+    families = {re.sub("_?[0-9]+", "", pmu.name): pmu.name.rstrip("0123456789_") for pmu in owners}
+    if not cores and len(families) > 1:
+        choices = ", ".join(f"{family}/{name}/" for family in families.values())
+        raise InputError(f"several PMUs have an event {name}; choose from {choices}")
+    return _event_on(cores or owners, name, [name]) if owners else None
 
 
 def _pmu_event(name: str) -> Event:

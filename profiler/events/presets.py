@@ -5,7 +5,6 @@ from dataclasses import replace
 from formats.errors import InputError
 from profiler.events.event import Event, Part
 from profiler.events.generic import generic_event
-from profiler.machine.topology import describe_machine
 
 # The kernel has generic events for the first and last cache levels only, so a preset for level 2
 # or 3 exists where that level is the last.
@@ -63,8 +62,10 @@ def preset_event(name: str) -> Event | None:
 
 
 def _require_last_level(name: str) -> None:
+    from profiler.machine.topology import caches
+
     level = int(name[len("PAPI_L")])
-    if level != max((cache.level for cache in describe_machine().caches), default=0):
+    if level != max((cache.level for cache in caches()), default=0):
         raise InputError(
             f"{name} has no generic event here, since level {level} is not the last cache; "
             "use the vendor's name for it (hpcprof-py list)"

@@ -5,7 +5,6 @@ PermissionError. `text` and `integer` give None for whatever cannot be read.
 """
 
 import errno
-import glob as globbing
 import itertools
 import os
 import re
@@ -65,7 +64,9 @@ def listing(relative: str) -> list[str]:
 
 
 def glob(pattern: str) -> list[str]:
-    return sorted(globbing.glob(pattern, root_dir=root()), key=natural_order)
+    from glob import iglob
+
+    return sorted(iglob(pattern, root_dir=root()), key=natural_order)
 
 
 def numbered(relative: str, prefix: str) -> list[int]:

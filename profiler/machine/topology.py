@@ -96,7 +96,7 @@ def _cache(stored: Any) -> Cache:
 _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("host", "architecture", "cpu_model", "kernel"), str),
     "cpus": _numbers,
-    "caches": lambda caches: [_cache(each) for each in caches],
+    "caches": lambda stored: [_cache(each) for each in stored],
     "nodes": _by_number(_numbers),
     "package_of_cpu": _by_number(int),
     "core_of_cpu": _by_number(int),
@@ -112,7 +112,7 @@ def describe_machine() -> Machine:
         cpu_model=cpu_model(),
         kernel=system.release,
         cpus=cpus,
-        caches=_caches(cpus[0]),
+        caches=caches(),
         nodes=_nodes(set(cpus)),
         package_of_cpu=package_of_cpu(cpus),
         core_of_cpu=_core_of_cpu(cpus),
@@ -151,8 +151,9 @@ def _core_of_cpu(cpus: list[int]) -> dict[int, int]:
     return {cpu: lowest[cpu] for cpu in cpus if cpu in lowest}
 
 
-def _caches(cpu: int) -> list[Cache]:
-    caches = []
+def caches() -> list[Cache]:
+    """Those of the first CPU."""
+    cpu, found = online_cpus()[0], []
     for index in sysfs.numbered(f"{_CPUS}/cpu{cpu}/cache", "index"):
         folder = f"{_CPUS}/cpu{cpu}/cache/index{index}"
         level, kind = sysfs.integer(f"{folder}/level"), sysfs.text(f"{folder}/type")
@@ -160,8 +161,8 @@ def _caches(cpu: int) -> list[Cache]:
         size_bytes = int(size.rstrip("KMG")) * _SIZE_SUFFIXES.get(size[-1], 1)
         if level and kind and size_bytes:
             line_size = sysfs.integer(f"{folder}/coherency_line_size") or None
-            caches.append(Cache(level, kind.lower(), size_bytes, line_size))
-    return caches
+            found.append(Cache(level, kind.lower(), size_bytes, line_size))
+    return found
 
 
 def _nodes(online: set[int]) -> dict[int, list[int]]:

@@ -1,1 +1,1 @@
-"""How each CPU vendor samples memory accesses. `profiler.events.memory` puts them together."""
+"""How each CPU vendor samples memory accesses. `registry` lists them."""

@@ -24,6 +24,7 @@ def describe(event: Event) -> Event | None:
         has_latency=True,
         # IBS cannot leave the kernel out, but recent kernels drop those samples on request.
         filter_bits=pmu.encode(["swfilt"]).config2 if "swfilt" in pmu.terms else 0,
+        samples_only=True,
         period_step=16,
         least_period=0x90,
     ).at_default(frequency=800)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from formats.errors import InputError
 from profiler.events.event import HARDWARE, Event
 from profiler.events.pmus import find_pmus
 
@@ -18,6 +19,8 @@ def describe(event: Event) -> Event | None:
     pmus = {pmu.name: pmu for pmu in find_pmus(_FAMILY)}
     if event.parts[0].pmu not in pmus:
         return None
+    if event.frequency:
+        raise InputError(f"{event.name} samples only by period; use period= in place of freq=")
     parts = []
     for part in event.parts:
         # Without its time, an address cannot be matched with a heap block.
@@ -31,8 +34,8 @@ def describe(event: Event) -> Event | None:
         basis=HARDWARE,
         has_latency=True,
         period=event.period or _PERIOD,
-        frequency=None,
         period_step=_STEP,
         least_period=least,
+        samples_only=True,
         uses_aux=True,
     )

@@ -38,6 +38,7 @@ def describe(event: Event) -> Event | None:
         basis=HARDWARE,
         sample_fields=MEMORY_FIELDS,
         has_latency=loads,
+        samples_only=loads,
         least_precise=max(event.least_precise, 1),  # without PEBS there is no address
     ).at_default(frequency=500 if loads else 250)
 

@@ -1,12 +1,13 @@
-"""POWER7 to POWER10: marked loads, with an event for each place that the data came from."""
+"""POWER7 to Power11: marked loads, with an event for each place that the data came from."""
 
 import re
 from dataclasses import replace
 
+from formats.errors import InputError
 from formats.perf_attr import EventAttr, EventType, SampleType
 from profiler.events.event import HARDWARE, MEMORY_FIELDS, MOST_PRECISE, Event, Part
 from profiler.events.pmus import core_pmus
-from profiler.machine.topology import cpu_model
+from profiler.machine import sysfs
 
 _PREFIX = "PM_MRK_DATA_FROM_"
 # The data source field never says L4, so the level comes from the event.
@@ -28,20 +29,37 @@ _CODES = {
     | {"LL4": 0x1D14C, "RL4": 0x3515C, "DL4": 0x1D152},
     10: {"LMEM": 0x094040000000C142, "RMEM": 0x0D4040000000C142, "DMEM": 0x0F4040000000C142},
 }
+_CODES[11] = _CODES[10]
+_GENERATION_OF_PVR = {"003f": 7, "004a": 7, "004b": 8, "004c": 8, "004d": 8, "004e": 9}
+_GENERATION_OF_PVR |= {"0080": 10, "0082": 11}
 # One period for all, so that their samples compare. A thread has one marked load in flight, and
 # memory takes about 100 ns, which bounds all the events together at about 1,000 samples a second.
 _PERIOD = 10007
 _FIELDS = MEMORY_FIELDS | SampleType.CALLCHAIN | SampleType.PERIOD
 
 
-def _codes(model: str | None = None) -> dict[str, int]:
-    generation = re.match("POWER([0-9]+)", cpu_model() if model is None else model)
-    return _CODES.get(int(generation[1]), {}) if generation else {}
+def _generation(model: str) -> int:
+    match = re.match("POWER([0-9]+)", model, re.IGNORECASE)
+    return int(match[1]) if match else 0
+
+
+def _codes() -> dict[str, int]:
+    """A partition can pose as an older generation, but its PMU stays that of the real one."""
+    pmus = core_pmus()
+    if pmus and (driver := pmus[0].text("caps/pmu_name")):
+        return _CODES.get(_generation(driver), {})
+    # Before Linux 6.0 the driver goes unnamed, and in such a partition may be a generic one.
+    processor = sysfs.first_processor()
+    generation = _generation(processor.get("cpu", ""))
+    real = re.search("pvr ([0-9a-f]{4})", processor.get("revision", ""))
+    is_posing = real and _GENERATION_OF_PVR.get(real[1]) != generation
+    return {} if is_posing else _CODES.get(generation, {})
 
 
 def level_of(model: str, attr: EventAttr) -> str:
     """The level that an event recorded on another machine implies, if any."""
-    sources = (source for source, code in _codes(model).items() if code == attr.config)
+    codes = _CODES.get(_generation(model), {})
+    sources = (source for source, code in codes.items() if code == attr.config)
     return next((_SOURCES[source][0] for source in sources if attr.type == EventType.RAW), "")
 
 
@@ -55,9 +73,11 @@ def names() -> list[str]:
 
 
 def named_event(name: str) -> Event | None:
-    code = _codes().get(name.upper().removeprefix(_PREFIX)) if _PREFIX in name.upper() else None
-    if code is None:
+    source = name.upper().removeprefix(_PREFIX)
+    if not name.upper().startswith(_PREFIX) or source not in _SOURCES:
         return None
+    if (code := _codes().get(source)) is None:
+        raise InputError(f"this CPU does not have {name}; `hpcprof-py list` shows its events")
     return Event(name, "", (Part(EventAttr(type=EventType.RAW, config=code), "cpu"),))
 
 
