@@ -214,3 +214,21 @@ def test_heavy_modules_stay_out():
     modules = {line.split()[-1].split(".")[0] for line in imports.splitlines() if "|" in line}
     assert "profiler" in modules
     assert not modules & {"numpy", "unwind", "rich", "google", "capstone", "elftools"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        ("-m profiler stat true", "formats.sideband profiler.machine.topology shutil"),
+        ("-m profiler --help", "importlib.metadata profiler.processes.launch ctypes"),
+        ("-c __import__('hpcprof')", "formats.sideband profiler.presentation.report json"),
+    ],
+)
+def test_start_up_loads_only_what_it_uses(arguments, unused):
+    def loaded(*arguments):
+        command = [sys.executable, "-X", "importtime", *arguments]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        return {line.split()[-1] for line in imports.splitlines() if "|" in line}
+
+    ours = loaded(*arguments.split()) - loaded("-c", "pass")
+    assert "formats.errors" in ours and not ours & set(unused.split())

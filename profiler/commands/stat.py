@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import TextIO
 
 from formats.errors import InputError
+from profiler.counters.command import Command
 from profiler.counters.measurement import Interval, Measurement
 from profiler.counters.selection import select
-from profiler.counters.session import Options, measure
+from profiler.counters.session import Options, Target, measure
 from profiler.counters.sets import SETS
 from profiler.counters.stat_report import flattened, interval_report, stat_report
-from profiler.counters.targets import Attachment, Command
 from profiler.energy.names import BOARD_VARIABLE, READINGS_VARIABLE
 from profiler.parallel.job import current_job
 from profiler.presentation.messages import say
@@ -106,7 +106,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.multiplex_interval,
     )
     output = _Output(arguments.output, arguments.format)
-    target: Command | Attachment
+    target: Target
     gathering = None
     try:
         if job := current_job():
@@ -114,6 +114,8 @@ def run(arguments: argparse.Namespace) -> int:
 
             gathering = Gathering(job)
         if attached:
+            from profiler.counters.attachment import Attachment
+
             target = Attachment(attached, bool(arguments.pid), arguments.duration, command)
         else:
             target = Command(command)

@@ -1,21 +1,22 @@
 """The Python API's event set."""
 
 import contextlib
-import io
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from time import monotonic
-from typing import NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
 from formats.errors import InputError
 from profiler.counters.groups import Groups
-from profiler.counters.overflow import Overflow, Watch
+from profiler.counters.overflow import Overflow
 from profiler.counters.reading import ENERGY_WORDS, Epoch, Layout, Reading, Words
 from profiler.counters.regions import Region, Regions
 from profiler.counters.selection import select
 from profiler.events.syscall import DISABLE, ENABLE
-from profiler.presentation.output import write_report
+
+if TYPE_CHECKING:
+    from profiler.counters.watch import Watch
 
 
 class EventSet:
@@ -133,6 +134,8 @@ class EventSet:
 
     def on_overflow(self, event: str, every: int, callback: Callable[[Overflow], object]) -> None:
         """Call back, from a thread of the set's, each time that `event` has counted `every`."""
+        from profiler.counters.watch import Watch
+
         self._fetch()
         if self.running:
             raise InputError("the event set is running; add callbacks before it starts")
@@ -165,8 +168,9 @@ class EventSet:
 
     def summary(self, format: str = "text") -> str:
         """The regions as a table: "text", "json" or "csv"."""
-        write_report(self._regions.report(), format, text := io.StringIO())
-        return text.getvalue()
+        from profiler.counters.region_summary import summarise
+
+        return summarise(self.regions(), self._layout.units, format)
 
     def _words(self) -> Words:
         return self._layout.unpack(self._fetch())

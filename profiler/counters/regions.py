@@ -1,10 +1,8 @@
 """Totals for named, nested stretches of a program."""
 
-import math
 from typing import NamedTuple
 
 from profiler.counters.reading import Epoch, Layout, Reading, Words
-from profiler.presentation.report import Column, Report
 
 Path = tuple[str, ...]
 
@@ -53,27 +51,3 @@ class Regions:
             reading._epoch = Epoch(self._layout, self._layout.zeros, seconds, None)
             regions.append(Region(path, calls, reading))
         return regions
-
-    def report(self) -> Report:
-        regions, units = self.all(), self._layout.units
-        rows = []
-        for path, calls, reading in regions:
-            times = {"real_seconds": reading.real_seconds, "thread_seconds": reading.thread_seconds}
-            values = {
-                key: None if math.isnan(v) else v for key, v in (times | dict(reading)).items()
-            }
-            rows.append({"region": path[-1], "path": list(path), "calls": calls, **values})
-        columns = [
-            Column("region", "region", indent=lambda row: 2 * (len(row["path"]) - 1)),
-            Column("path"),
-            Column("calls", "calls", "count"),
-            Column("real_seconds", "real (s)", "seconds"),
-            Column("thread_seconds", "thread (s)", "seconds", optional=True),
-            *(
-                Column(e, e if unit == "count" else f"{e} ({unit})", "number")
-                for e, unit in units.items()
-            ),
-        ]
-        partial = [e for e in units if any(region.reading.counted(e) < 1 for region in regions)]
-        notes = [f"Not measured all the time: {', '.join(partial)}."] if partial else []
-        return Report("Regions, each including those inside it", columns, rows, notes)

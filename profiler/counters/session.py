@@ -5,20 +5,21 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from formats.errors import InputError
+from profiler.counters.command import Command
 from profiler.counters.counting import Counter, Tallies, multiplex_interval
 from profiler.counters.measurement import Count, Interval, Measurement, Thread
 from profiler.counters.scaling import NEVER_MULTIPLEXED, estimate, is_for_one_core_type
 from profiler.counters.selection import Selection, counts_switches
-from profiler.counters.targets import Attachment, Command
 from profiler.events.names import resolve
-from profiler.machine.topology import online_cpus, package_of_cpu
 
 if TYPE_CHECKING:
+    from profiler.counters.attachment import Attachment
     from profiler.energy.meter import Total
+
+Target: TypeAlias = "Command | Attachment"
 
 _NEVER_RAN = "it never got a counter; run for longer, or ask for fewer events"
 _WITHDRAWN = (
@@ -28,8 +29,7 @@ _WITHDRAWN = (
 _LONGEST_WAIT = 3600
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     interval: float | None = None  # seconds
     per_thread: bool = False
     per_socket: bool = False
@@ -43,7 +43,7 @@ class _Snapshot(NamedTuple):
 
 
 def measure(
-    target: Command | Attachment,
+    target: Target,
     selection: Selection,
     options: Options,
     on_interval: Callable[[Interval], None],
@@ -57,10 +57,17 @@ def measure(
         return session.run(on_interval)
 
 
+def _socket_of_cpu() -> dict[int, int]:
+    from profiler.machine.topology import online_cpus, package_of_cpu
+
+    cpus = online_cpus()
+    return dict.fromkeys(cpus, 0) | package_of_cpu(cpus)
+
+
 class _Session:
     def __init__(
         self,
-        target: Command | Attachment,
+        target: Target,
         selection: Selection,
         options: Options,
         stack: contextlib.ExitStack,
@@ -69,7 +76,7 @@ class _Session:
         if options.multiplex_milliseconds:
             stack.enter_context(multiplex_interval(options.multiplex_milliseconds))
         needs_ledger = options.per_thread and isinstance(target, Command)
-        cpus = online_cpus() if options.per_socket or needs_ledger else [-1]
+        cpus = list(_socket_of_cpu()) if options.per_socket or needs_ledger else [-1]
         self._counters = target.open(selection.counted, cpus, options.per_thread)
         stack.callback(self._counters.close)
         self._witness, self._withdrawn = None, False
@@ -203,7 +210,7 @@ class _Session:
     def _add_sockets(self, result: Measurement, last: _Snapshot) -> None:
         pairs = zip(self._counters.all, last.tallies, strict=True)
         by_cpu = [pair for pair in pairs if pair[0].event.cpu_wide or self._options.per_socket]
-        socket_of = package_of_cpu(online_cpus()) if by_cpu else {}
+        socket_of = _socket_of_cpu() if by_cpu else {}
         for counter, tallies in by_cpu:
             for socket in sorted({socket_of.get(channel.cpu, 0) for channel, _ in tallies}):
                 # A thread's time on other sockets is not time lost, so that stays in.
@@ -217,17 +224,17 @@ class _Session:
     def _add_threads(self, result: Measurement, last: _Snapshot) -> None:
         target, ledger = self._target, self._ledger
         caveat: str | None
-        if isinstance(target, Attachment):
-            names = target.names
-            caveat = "A thread's counts include those of any that it started while attached."
-        else:
+        if isinstance(target, Command):
             assert ledger
             names, caveat = ledger.names(), ledger.caveat()
+        else:
+            names = target.names
+            caveat = "A thread's counts include those of any that it started while attached."
         for counter, tallies in zip(self._counters.all, last.tallies, strict=True):
             if counter.event.cpu_wide:
                 continue
             shares = ledger.split(counter, tallies) if ledger else defaultdict(list)
-            if isinstance(target, Attachment):
+            if not isinstance(target, Command):
                 for channel, tally in tallies:
                     shares[target.process, channel.pid].append((channel, tally))
             for (pid, tid), own in sorted(shares.items()):

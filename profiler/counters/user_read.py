@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 import mmap
 import os
 import threading
@@ -27,7 +26,9 @@ class _Group(ctypes.Structure):
 
 @functools.cache
 def _read_group() -> Callable[[object], bool]:
-    spec = importlib.util.find_spec("profiler.counters._rdpmc")
+    from importlib.util import find_spec
+
+    spec = find_spec("profiler.counters._rdpmc")
     assert spec, "the package was installed without its C libraries"
     function = ctypes.PyDLL(spec.origin).hpcprof_read_group  # too brief to give up the lock for
     function.restype = ctypes.c_bool

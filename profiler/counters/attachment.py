@@ -1,4 +1,4 @@
-"""What `stat` counts: a command that it starts, or threads that are already running."""
+"""Counting threads that are already running."""
 
 import math
 import signal
@@ -11,30 +11,6 @@ from profiler.processes import running
 from profiler.processes.launch import Child, Outcome
 
 _ATTEMPTS = 5
-
-
-class Command:
-    """A command and all that it starts, from its exec on."""
-
-    def __init__(self, command: Sequence[str]) -> None:
-        self.title = " ".join(command)
-        self._child = Child(command)
-        self.pid = self._child.pid
-        self.outcome: Outcome | None = None
-
-    def open(self, events: Sequence[Event], cpus: Sequence[int], per_thread: bool) -> Counters:
-        flags = {"inherit": 1, "enable_on_exec": 1, "inherit_stat": per_thread}
-        return Counters(events, [self.pid], cpus, **flags)
-
-    def start(self) -> None:
-        self._child.release()
-
-    def abandon(self) -> None:
-        self._child.abandon()
-
-    def has_ended(self, timeout: float) -> bool:
-        self.outcome = self._child.poll(timeout)
-        return self.outcome is not None
 
 
 class Attachment:
