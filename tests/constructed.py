@@ -76,8 +76,10 @@ class Sketch:
             self.builder.append("samples", sum=row, latency=latency)
         return self
 
-    def view(self, name, limit=None, by="object", **selection):
-        return build_view(name, self.builder.profile(), Selection(**selection), limit, by)
+    def view(self, name, limit=None, by="object", condensed=False, **selection):
+        return build_view(
+            name, self.builder.profile(), Selection(**selection), limit, by, condensed
+        )
 
     def write(self, path):
         write_profile(self.builder.profile(), path)

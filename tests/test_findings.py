@@ -157,6 +157,11 @@ def test_kinds_of_sharing_are_told_apart(run, build):
     assert all(isinstance(row["object_site"], str) for row in found)
 
 
+def test_a_list_through_several_objects_is_one_finding(run, build):
+    (row,) = findings(run(build("lookalikes.c"), 0.4, "mixed_list", options=RATE))
+    assert (row["kind"], len(row["objects"])) == ("pointer-chasing", 2)
+
+
 def test_large_blocks_churn_through_page_faults(run, build):
     (row,) = findings(run(build("lookalikes.c"), 0.4, "fresh_pages"))
     assert (row["kind"], row["object_site"]) == ("allocation-churn", site("char *scratch"))

@@ -19,6 +19,7 @@ from tests.constructed import rendered
 
 COLUMNS = [Column("share", "share", "percent"), Column("name", "name", "code")]
 NAMES = st.one_of(st.text(), st.binary().map(os.fsdecode))
+PIECES = [*"ab <().,/", "::", " < ", " from ", "heap at ", " #1", " (cache-resident)"]
 
 
 def on_terminal(report, columns):
@@ -121,16 +122,35 @@ def test_long_names_are_folded(name, folded, typed):
     [
         ("inner (a.c:1) < middle (a.c:2) < outer (a.c:3)", "inner (a.c:1) < ..."),
         ("a_function_with_a_long_name (a.c:1)", "a_funct...ng_name (a.c:1)"),
-        ("data (allocator.c:100 from main.c:7)", "data (...0 from main.c:7)"),
+        ("data (allocator.c:100 from main.c:7)", "data (... from main.c:7)"),
+        ("heap at allocator.c:100 from m.c:7", "heap at ... from m.c:7"),
+        ("sat::Solver::value(sat::Lit) const", "sat::Solver::value"),
+        ("minisat::Solver::propagate() (s.c:4)", "Solver::propagate (s.c:4)"),
+        ("a::Grid<...>::at(int) < a::Solver::run()", "Grid<...>::at < ..."),
+        ("example.org/team/tool/src.(*Pattern).iter", "src.(*Pattern).iter"),
+        ("_la.cpython-311-x86_64-linux-gnu.so+0x10", "_la.so+0x10"),
+        ("9.1% weights (net.c:12) (cache-resident)", "9.1% weights (resident)"),
+        ("heap in ns::Atoms::grow_all_arrays #3", "heap in g...all_arrays #3"),
     ],
 )
 def test_what_is_cut_first(text, short):
     assert shorten(text, 25) == short
 
 
-@given(st.text("ab <().", max_size=80), st.integers(5, 40))
+@given(st.lists(st.sampled_from(PIECES), max_size=40).map("".join), st.integers(5, 40))
 def test_shortened_text_fits(text, width):
     assert len(shorten(text, width)) <= width
+
+
+def test_source_loses_its_end_and_a_detail_only_its_last_part():
+    columns = [Column("text", "source", "source")]
+    detail = "    5.0%  mov rax, qword ptr [rdi]  data (allocator.c:100 from main.c:7), indirect"
+    rows = [{"text": "total += ns::weights(i) * " + "x" * 80}]
+    report = Report("", columns, rows, details=lambda _: [detail], width=70)
+    assert rendered(report).splitlines()[1:] == [
+        rows[0]["text"][:67] + "...",
+        "    5.0%  mov rax, qword ptr [rdi]  data (... from main.c:7), indirect",
+    ]
 
 
 def test_only_text_folds_names():

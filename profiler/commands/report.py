@@ -35,12 +35,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     view = VIEWS[arguments.view]
     objects = view.needs_objects or arguments.object is not None
+    limit = options.chosen_limit(arguments, view.text_rows)
     report = build_view(
         arguments.view,
         open_profile(options.chosen_path(arguments), arguments.symfs, objects),
         options.chosen_selection(arguments),
-        options.chosen_limit(arguments, view.text_rows),
+        limit,
         arguments.by,
+        condensed=arguments.format == "text" and limit is not None,
     )
     options.show(report, arguments.format)
     return 0

@@ -37,7 +37,8 @@ def _sharing(evidence: Evidence) -> Iterator[Finding]:
         machine.host if rank != NONE else run
         for run, (machine, rank) in enumerate(zip(query.machines, runs.rank.tolist(), strict=True))
     ]
-    runnable = (threads.running + threads.preempted) / 1e9 / runs.wall_seconds[threads.run]
+    walls = np.where(runs.wall_seconds > 0, runs.wall_seconds, np.inf)
+    runnable = (threads.running + threads.preempted) / 1e9 / walls[threads.run]
     by_host = defaultdict(list)
     for row in np.flatnonzero((threads.running > 0) & (threads.cpus != "")).tolist():
         by_host[hosts[threads.run[row]]].append(row)

@@ -126,7 +126,8 @@ def pooled(evidence: Evidence, findings: Iterable[Finding]) -> list[Finding]:
         rows = np.concatenate([finding.rows for finding in each])
         if evidence.is_notable(rows):
             leader = max(each, key=lambda finding: finding.share)
-            merged.append(replace(leader, rows=rows, share=evidence.share(rows)))
+            objects = list(dict.fromkeys(row for it in (leader, *each) for row in it.objects))
+            merged.append(replace(leader, objects=objects, rows=rows, share=evidence.share(rows)))
     return merged
 
 

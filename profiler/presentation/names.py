@@ -1,10 +1,11 @@
-"""Long C++ and Rust names, shortened for a line of text."""
+"""Long C++, Rust and Go names, shortened for a line of text."""
 
 import functools
 import re
 
 CALLED_BY = " < "  # between the steps of a path, innermost first
 INLINED = " [inlined]"
+RESIDENT = " (cache-resident)"
 
 _TOKEN = re.compile(
     r"\boperator ?(?:<=>|<<=?|>>=?|->\*?|[<>]=?|\(\))|\(anonymous namespace\)|->|[<>()]|\w+|.",
@@ -15,6 +16,22 @@ _PARAMETERS = re.compile(r"(?<=\S)(?<!operator)\([^()]*\)( const)?$")
 # The names of template functions, alone of all, begin with the type of their result.
 _RESULT_TYPE = re.compile(r"^((?!\S*operator|heap )\w[\w:*&.<>]* )+(?=\S*(operator\S+ )?\S*>\()")
 _SHORT = 12  # arguments as short as <double> or (int, int) are worth their room
+
+_SCOPE = r"(?:\w+(?:<[^<>]*>)?::)"
+_SPARED_BEFORE_CALLERS = (
+    re.compile(r"(?<=[^\s.(])(?<!operator)\([^()]*\)( const)?"),  # parameters
+    re.compile(r"\.cpython-[\w-]+(?=\.so\+0x)|(?<=\.so)[.\d]+(?=\+0x)"),  # a library's version
+    re.compile(r"(?<![\w./-])([\w.-]+/)+(?=[\w-]+\.)"),  # a Go package's path
+    re.compile(rf"(?<![\w:>]){_SCOPE}+(?={_SCOPE})"),  # all scopes but the class
+)
+_SPARED_AFTER_CALLERS = (
+    re.compile(re.escape(INLINED) + "$"),
+    re.compile(r"<\.\.\.>"),
+    re.compile(rf"(?<![\w:>]){_SCOPE}+"),
+)
+# Of an object's label: namesakes have the same origin, and differ in the last caller.
+_SHARED_ORIGIN = re.compile(r"( \(|\b(?:heap|mapping) (?:at|in) )[^()]* from ")
+_MARKS = re.compile(r"( #\d+)?( \+\d+)?( \(resident\))?(, [a-z][\w .]*)?$")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -57,28 +74,55 @@ def bare(name: str) -> str:
 
 
 def shorten(text: str, width: int) -> str:
-    """At most `width` characters: outer callers go first, and a `(file:line)` goes last."""
+    """At most `width` characters of a name, a label or a path. What says least goes first."""
+    text = _spare(text, width, _SPARED_BEFORE_CALLERS)
     while len(text) > width and CALLED_BY in text:
         text = text.removesuffix(CALLED_BY + "...")
         inner, more, _ = text.rpartition(CALLED_BY)
         text = inner + more + "..." if more else text
+    if len(text) > width and text.endswith(RESIDENT):
+        text = text.removesuffix(RESIDENT) + " (resident)"
+    text = _spare(text, width, _SPARED_AFTER_CALLERS)
     if len(text) > width:
-        text = text.removesuffix(INLINED)
+        text = min(text, _SHARED_ORIGIN.sub(r"\1... from ", text, count=1), key=len)
+    rest = _MARKS.sub("", text, count=1)
+    if (room := width - len(text) + len(rest)) < _SHORT:
+        return _cut(rest if text.startswith(f"{rest},") else text, width)
+    return _cut(rest, room) + text[len(rest) :]
+
+
+def _spare(text: str, width: int, parts: tuple[re.Pattern[str], ...]) -> str:
+    for part in parts:
+        if len(text) > width:
+            text = part.sub("", text)
+    return text
+
+
+def _cut(text: str, width: int) -> str:
+    """A `(file:line)` goes last."""
     if len(text) <= width:
         return text
     if text.startswith("/"):
         return "..." + text[3 - width :]
     name, bracket, place = text.rpartition(" (")
     if not name or not place.endswith(")"):
-        return _without_middle(text, width)
+        return without_middle(text, width)
     if len(name) <= min(width // 2, width - 10):
-        return f"{name} (...{place[len(name) + 5 - width :]}"
+        kept = place[len(name) + 5 - width :]
+        _, space, words = kept.partition(" ")
+        return f"{name} (...{space + words if space else kept.lstrip('.')}"
     room = width - len(bracket + place)
     if room < _SHORT:
-        return _without_middle(name, width)
-    return _without_middle(name, room) + bracket + place
+        return without_middle(name, width)
+    return without_middle(name, room) + bracket + place
 
 
-def _without_middle(text: str, width: int) -> str:
+def without_middle(text: str, width: int) -> str:
     kept = width - 3
-    return text if len(text) <= width else f"{text[: kept // 2]}...{text[-kept // 2 :]}"
+    if len(text) <= width:
+        return text
+    return f"{text[: kept // 2].rstrip('.')}...{text[-kept // 2 :].lstrip('.')}"
+
+
+def without_end(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."

@@ -7,8 +7,10 @@ from typing import Any, Literal
 Row = dict[str, Any]  # plain Python values; None where a figure is unknown
 
 # "code" is text that may hold C++ names, which text output folds. "prose" is wrapped, never cut.
-# "percent" and "change" hold fractions of 1.
-Kind = Literal["text", "code", "prose", "count", "number", "seconds", "percent", "change", "bytes"]
+# "source" is cut at its end. "percent" and "change" hold fractions of 1.
+Kind = Literal[
+    "text", "code", "source", "prose", "count", "number", "seconds", "percent", "change", "bytes"
+]
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Column:
     optional: bool = False  # left out of text where no row has a value
     show: Callable[[Row], Any] | None = None  # what text shows in place of the value
     indent: Callable[[Row], int] | None = None  # the depth of a row in a tree
+    room: int = 0  # characters for which optional columns make way, if not the usual for its kind
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ class Report:
     fields: dict[str, Any] = field(default_factory=dict)
     lead: list[Paragraph] = field(default_factory=list)  # between the title and the table
     sections: "dict[str, Report]" = field(default_factory=dict)  # further tables, by JSON key
-    details: Callable[[Row], list[str]] | None = None  # lines of text below a row
+    caption: Callable[[Row], str] | None = None  # a line of text above a row, unless empty
+    # Lines of text below a row. What follows a line's last double space is shortened to fit.
+    details: Callable[[Row], list[str]] | None = None
     paragraphs: Callable[[Row], list[tuple[str, str]]] | None = None  # labelled prose below a row
     warnings: list[str] = field(default_factory=list)  # notes on what is missing, shown last
     hint: str = ""  # the last line of text: what to type next

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from profiler.presentation import figures
 from profiler.presentation.messages import printable
-from profiler.presentation.names import fold, shorten
+from profiler.presentation.names import fold, shorten, without_end, without_middle
 from profiler.presentation.report import Column, Report, Row
 
 Line = list[tuple[str, str]]  # pieces of text, each with its style
@@ -27,7 +27,8 @@ _FIGURES: dict[str, Callable[[Any], str]] = {
 }
 _GAP = "  "
 _NARROWEST = 12  # a column of names is never cut below this
-_READABLE, _READABLE_TREE = 28, 40  # characters in a column of names
+_READABLE, _READABLE_TREE, _READABLE_ASIDE = 28, 36, 24  # characters
+_SHORTENERS = {"code": shorten, "source": without_end}
 _LONGEST_HEADING = 20  # an event's name can be three times as long
 _FEWEST_ROWS = 2
 _PROSE_WIDTH = 100
@@ -112,6 +113,9 @@ def _table(report: Report, width: int) -> Iterator[Line]:
     headings = (_fit(column, printable(column.heading), widths[column]) for column in grid)
     yield [(_GAP.join(headings).rstrip(), "bold")]
     for number, row in enumerate(report.rows):
+        if report.caption and (caption := report.caption(row)):
+            yield from [[]] * bool(number)
+            yield [(_cut(printable(fold(caption)), width, shorten), "cyan")]
         line: Line = []
         overflow: list[Line] = []
         margin = 0
@@ -129,7 +133,7 @@ def _table(report: Report, width: int) -> Iterator[Line]:
         yield [*line[:-1], (line[-1][0].rstrip(), line[-1][1])]
         yield from overflow
         for detail in report.details(row) if report.details else ():
-            yield [(_cut(printable(detail), width), "dim")]
+            yield [(_fit_detail(printable(detail), width), "dim")]
         if report.paragraphs:
             yield from _labelled(report.paragraphs(row), width)
             yield from [[]] * (row is not report.rows[-1])
@@ -175,11 +179,7 @@ def _widths(grid: dict[Column, list[str]], width: int) -> dict[Column, int]:
     }
     while True:
         widths = _share_out(natural, width)
-        cramped = any(
-            widths[column] < min(wanted, _READABLE_TREE if column.indent else _READABLE)
-            for column, wanted in natural.items()
-            if column.kind == "code" and not column.optional
-        )
+        cramped = any(widths[each] < min(natural[each], _readable(each)) for each in natural)
         spare = [column for column in natural if column.optional]
         if not spare or not (
             cramped or sum(widths.values()) + len(_GAP) * (len(widths) - 1) > width
@@ -188,11 +188,16 @@ def _widths(grid: dict[Column, list[str]], width: int) -> dict[Column, int]:
         del natural[spare[-1]]
 
 
+def _readable(column: Column) -> int:
+    if column.room or column.kind != "code":
+        return column.room
+    return _READABLE_TREE if column.indent else _READABLE_ASIDE if column.optional else _READABLE
+
+
 def _share_out(natural: dict[Column, int], width: int) -> dict[Column, int]:
     """The widest columns of text give way until the table fits."""
     widths = dict(natural)
-    # A tree counts double, since its indentation takes room from its names.
-    claims = {each: 2 if each.indent else 1 for each in widths if each.kind not in _FIGURES}
+    claims = {each: _readable(each) or _READABLE for each in widths if each.kind not in _FIGURES}
     room = width - len(_GAP) * (len(widths) - 1)
     room -= sum(widths[each] for each in widths if each not in claims)
     for column in sorted(claims, key=lambda each: natural[each] / claims[each]):
@@ -206,16 +211,24 @@ def _share_out(natural: dict[Column, int], width: int) -> dict[Column, int]:
 def _fit(column: Column, text: str, width: int) -> str:
     indent = min(len(text) - len(text.lstrip()), max(width - _NARROWEST, 0))
     if _length(text) > width:
-        text = " " * indent + _cut(text.lstrip(), width - indent)
+        shortener = _SHORTENERS.get(column.kind, without_middle)
+        text = " " * indent + _cut(text.lstrip(), width - indent, shortener)
     padding = " " * (width - _length(text))
     return padding + text if column.kind in _FIGURES else text + padding
 
 
-def _cut(text: str, width: int) -> str:
+def _fit_detail(text: str, width: int) -> str:
+    head, gap, tail = text.rpartition(_GAP)
+    if (room := width - _length(head + gap)) < _NARROWEST:
+        return _cut(text, width, without_end)
+    return head + gap + _cut(tail, room, shorten)
+
+
+def _cut(text: str, width: int, shortener: Callable[[str, int], str]) -> str:
     cut, characters = text, width
     # Some characters are two cells wide.
     while _length(cut) > width and characters > 4:
-        cut = shorten(text, characters)
+        cut = shortener(text, characters)
         characters -= 1
     return cut
 

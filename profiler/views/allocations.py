@@ -1,5 +1,9 @@
 """The `allocations` view: how much each calling context allocated."""
 
+import re
+from collections import defaultdict
+from itertools import pairwise, zip_longest
+
 import numpy as np
 
 from formats.grouping import group_rows, remap, sum_by
@@ -7,11 +11,14 @@ from formats.table import NONE, Array
 from profiler.presentation import figures
 from profiler.presentation.names import bare
 from profiler.presentation.report import Column, Report, Row
-from profiler.views.code import brief_path
+from profiler.views.code import brief_path, located, without_start_up
 from profiler.views.query import Query, joined
 from profiler.views.selection import contexts_through
 
 _COUNTS = ("blocks", "bytes", "freed_blocks", "freed_bytes")
+_AMOUNTS = Column("bytes", "allocated", "bytes"), Column("blocks", "blocks", "count")
+_LINES_SHOWN = 5
+_SITE = re.compile(r" \(([^()]+:\d+)\)$")
 
 
 def build(query: Query) -> Report:
@@ -33,6 +40,7 @@ def build(query: Query) -> Report:
     names = (
         {
             "object": query.labels[row],
+            "variable": (row != NONE and objects.name[row]) or None,
             "object_site": code.place(int(sites[group])),
             "function": code.function(int(sites[group])),
             **{name: int(column[group]) for name, column in totals.items()},
@@ -43,15 +51,21 @@ def build(query: Query) -> Report:
             chosen.tolist(), query.heaviest(sampled, chosen, query.sums.object), strict=True
         )
     )
+    rows = joined(names, query.cells(tally[chosen]))
+    places = dict(zip(map(id, rows), _told_apart(rows), strict=True))
     columns = [
-        Column("bytes", "allocated", "bytes"),
-        Column("blocks", "blocks", "count"),
-        Column("largest", "largest", "bytes"),
+        *_AMOUNTS,
+        Column("largest", "largest", "bytes", optional=True),
         Column(
             "freed_bytes", "not freed", "bytes", show=lambda row: row["bytes"] - row["freed_bytes"]
         ),
         *query.columns("accesses", brief=True),
-        Column("allocation_context", "allocated in", "code", show=_show_context),
+        Column(
+            "allocation_context", "allocated in", "code", show=lambda row: places[id(row)], room=40
+        ),
+        Column(
+            "variable", "variable", "code", optional=True, show=lambda row: row["variable"] or ""
+        ),
         Column(
             "allocator",
             "through",
@@ -71,8 +85,40 @@ def build(query: Query) -> Report:
         note = "No allocation passes the filters."
     else:
         note = "The profile holds no allocations: the program made none, or they were not followed."
-    rows = joined(names, query.cells(tally[chosen]))
-    return Report("Allocations by calling context", columns, rows, [note])
+    sections = {"lines": _by_line(query, sites, totals, tally)}
+    return Report("Allocations by calling context", columns, rows, [note], sections=sections)
+
+
+def _by_line(query: Query, sites: Array, totals: dict[str, Array], tally: Array) -> Report:
+    """A line that hundreds of contexts reach may lead although none of them does."""
+    code = query.code
+    lines = remap(sites, code.place_of_frame)
+    members, groups = group_rows(lines)
+    sums = {name: sum_by(groups, totals[name], len(members)) for name in ("bytes", "blocks")}
+    sums["contexts"] = np.bincount(groups, minlength=len(members))
+    known = np.flatnonzero(lines[members] != NONE)
+    by_bytes, by_blocks = (known[np.argsort(-sums[key][known])] for key in ("bytes", "blocks"))
+    leaders = np.union1d(by_bytes[:_LINES_SHOWN], by_blocks[:1])
+    chosen = by_bytes[np.isin(by_bytes, leaders)] if query.limit else by_bytes
+    if query.condensed and (sums["contexts"][chosen] == 1).all():
+        chosen = chosen[:0]
+    accesses = np.stack([sum_by(groups, each, len(members)) for each in tally.T], axis=1)
+    names = (
+        {
+            "function": code.function(site),
+            "site": code.site(site),
+            **{name: int(column[line]) for name, column in sums.items()},
+        }
+        for line, site in zip(chosen.tolist(), sites[members[chosen]].tolist(), strict=True)
+    )
+    columns = [
+        *_AMOUNTS,
+        Column("contexts", "contexts", "count"),
+        *query.columns("accesses", brief=True),
+        Column("function", "allocated in", "code", show=located),
+    ]
+    title = "The lines that allocate most, over all their contexts"
+    return Report(title, columns, joined(names, query.cells(accesses[chosen])))
 
 
 def _passing(query: Query) -> Array:
@@ -97,5 +143,23 @@ def _allocator(query: Query, context: int, site: int) -> str | None:
     return query.code.function(frames[-frames[::-1].index(site)])
 
 
-def _show_context(row: Row) -> str:
-    return brief_path(row["allocation_context"], 2) or "[minor or unknown contexts]"
+def _told_apart(rows: list[Row]) -> list[str]:
+    """Each row's line and, if others have that too, the caller where it parts from the last."""
+    paths = [without_start_up(row["allocation_context"])[::-1] for row in rows]
+    parting = defaultdict[int, int](int)
+    for one, other in pairwise(sorted(range(len(paths)), key=paths.__getitem__)):
+        steps = zip_longest(paths[one], paths[other])
+        depth = next((at for at, (own, others) in enumerate(steps) if own != others), 0)
+        parting[one], parting[other] = max(parting[one], depth), depth
+    return [
+        _called_from(path[0], path[parting[row]])
+        if 0 < parting[row] < len(path)
+        else brief_path(path[::-1], 2) or "[minor or unknown contexts]"
+        for row, path in enumerate(paths)
+    ]
+
+
+def _called_from(step: str, caller: str) -> str:
+    """`make_grid (grid.c:20 from main.c:7)`, as in an object's label."""
+    place = site[1] if (site := _SITE.search(caller)) else bare(caller)
+    return f"{step[:-1]} from {place})" if _SITE.search(step) else f"{step} from {place}"

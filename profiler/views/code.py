@@ -3,7 +3,6 @@
 import os
 import re
 from functools import cached_property
-from itertools import dropwhile
 
 import numpy as np
 
@@ -20,6 +19,7 @@ START_UP = (
     *("_start", "__libc_start_main", "__libc_start_main_impl", "__libc_start_call_main"),
     *("clone", "__clone", "clone3", "__clone3", "thread_start", "start_thread"),
 )
+START_UP_DEPTH = 4  # frames above main or a thread's function, at most
 _LIBRARY_HEADER = re.compile(r"^/usr/include/|/include/c\+\+/|/lib/(gcc|clang)/|^/rustc/")
 
 
@@ -55,6 +55,15 @@ class Code:
         """One frame stands for all those of a function's source line."""
         frames = self._frames
         members, groups = group_rows(self.function_of_frame, frames.file, frames.line)
+        return remap(groups, members)
+
+    @cached_property
+    def place_of_frame(self) -> Array:
+        """One frame stands for all that read alike: a template's instances share their lines."""
+        frames = self._frames
+        has_line = (frames.file != NONE) & (frames.line > 0)
+        functions = np.where(has_line, NONE, self.function_of_frame)
+        members, groups = group_rows(functions, frames.file, frames.line)
         return remap(groups, members)
 
     @cached_property
@@ -178,8 +187,15 @@ class Code:
         return contexts.parent.tolist(), contexts.frame.tolist()
 
 
+def located(row: Row) -> str:
+    """`function (file:line)`, of a row with those keys."""
+    return bare(row["function"] or "-") + (f" ({row['site']})" if row["site"] else "")
+
+
 def without_start_up(path: list[str]) -> list[str]:
-    return list(dropwhile(lambda step: step.partition(" (")[0] in START_UP, path)) or path
+    """In a stripped program the outermost step has no name, but what it calls has."""
+    known = [at for at, step in enumerate(path[:START_UP_DEPTH]) if step.split(" (")[0] in START_UP]
+    return path[max(known, default=-1) + 1 :] or path
 
 
 def brief_path(path: list[str], steps: int = 3) -> str:

@@ -9,11 +9,13 @@ from formats.table import NONE, Array
 from formats.tables import ROOT
 from profiler.presentation.names import INLINED
 from profiler.presentation.report import Column, Report, Row
+from profiler.views.code import START_UP
 from profiler.views.main_object import MAIN_OBJECT, main_objects
 from profiler.views.memory import MEMORY_COLUMNS, Accesses
+from profiler.views.outline import Outline, condense
 from profiler.views.query import VALUE, Query, joined
 from profiler.views.spread import spread, spread_columns
-from profiler.views.tree import Tree, contract, depth_first
+from profiler.views.tree import Tree, contract, depth_first, nearest
 
 TREE_COLUMNS = [
     *map(Column, ("id", "parent", "depth")),
@@ -50,8 +52,19 @@ class CallTree(NamedTuple):
 def call_tree(query: Query) -> CallTree:
     code, parents = query.code, query.profile.contexts.parent
     calls = code.line_of_context[np.maximum(parents, ROOT)]
+    heads = nearest(parents, ~(_calls_itself(query) & query.condensed))
+    parents = remap(parents, heads)
     node_of_context, members = contract(parents, group_rows(code.function_of_context, calls)[1])
-    return CallTree(Tree(remap(parents[members], node_of_context)), node_of_context, members, calls)
+    tree = Tree(remap(parents[members], node_of_context))
+    return CallTree(tree, node_of_context[heads], members, calls)
+
+
+def _calls_itself(query: Query) -> Array:
+    """By context: whether its caller is the same function."""
+    functions = query.code.function_of_context
+    callers = remap(query.profile.contexts.parent, functions)
+    is_same: Array = (functions == callers) & (functions != NONE)
+    return is_same
 
 
 def build(query: Query) -> Report:
@@ -65,6 +78,11 @@ def build(query: Query) -> Report:
     # No node outranks its parent, so any number of the first ones form a tree.
     used = np.flatnonzero(inclusive[1:].any(axis=1)) + 1
     order = used[np.lexsort(-inclusive[used, VALUE:].T[::-1])]
+    outline = Outline(tree.parent, np.ones(len(members), bool), {})
+    if query.condensed:
+        is_start_up = code.contexts_in(*START_UP)[members]
+        outline = condense(tree, inclusive[:, VALUE], is_start_up)
+    order = order[outline.is_shown[order]]
     chosen = query.cut(order, "context", remark=", which count in their callers' totals")
     place = np.full(len(members), NONE)
     place[chosen] = np.arange(len(chosen))
@@ -93,14 +111,26 @@ def build(query: Query) -> Report:
         *query.columns("self", brief=True),
         *TREE_COLUMNS,
         Column("site"),
-        Column("call_site", "called at", optional=True, show=lambda row: row["call_site"] or ""),
+        Column("call_site", "called at", optional=True, show=_show_call_site),
         *spread_columns(query),
         *MAIN_OBJECT,
         *MEMORY_COLUMNS,
     ]
     title = f"Calling contexts by {query.subject}, from the top down"
-    rows = in_reading_order(rows, place[tree.parent[chosen]].tolist())
-    return Report(title, columns, rows, accesses.notes())
+    notes = accesses.notes()
+    if stand_ins := outline.folded.keys() & chosen.tolist():
+        notes.append("[N calls] stands for a chain in which each only calls the next.")
+    for node in stand_ins:
+        name = f"[{outline.folded[node]:,} calls]"
+        rows[place[node]] |= {"function": name, "inlined": False, "object": None}
+    if query.condensed and np.isin(node_of_context[_calls_itself(query)], chosen).any():
+        notes.append("A function that calls itself has one row for all its levels.")
+    rows = in_reading_order(rows, place[outline.parent[chosen]].tolist())
+    return Report(title, columns, rows, notes)
+
+
+def _show_call_site(row: Row) -> str:
+    return (row["depth"] and row["call_site"]) or ""
 
 
 def _costliest_lines(query: Query, node_of_context: Array, count: int) -> Array:

@@ -1,10 +1,11 @@
 """The `fields` view: the cost of each member of a structure, laid out as it is in memory."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from formats.grouping import group_rows, remap, rows_by_value
+from formats.grouping import group_rows, remap, rows_by_value, sum_by
 from formats.table import NONE, Array
 from profiler.presentation import figures
 from profiler.presentation.report import Column, Report, Row
@@ -44,11 +45,13 @@ def build(query: Query) -> Report:
     every = np.arange(len(fields))
     line_size = query.line_size
     accesses = Accesses(query)
+    covered = _covered(query, rows_of_sums, np.array(fields, np.int64), np.array(owners, np.int64))
     rows = joined(
         map(query.labels.describe, sums.object[members[owners]].tolist()),
         describe_fields(query, fields, line_size),
         query.cells(query.tally(rows_of_sums, len(fields))),
         ({"type_share": query.share(value)} for value in totals[owners, VALUE].tolist()),
+        ({"covered_share": query.share(value)} for value in covered.tolist()),
         accesses.cells(rows_of_sums, len(fields), every),
         (
             {"function": query.code.function(line), "site": query.code.site(line)}
@@ -56,8 +59,49 @@ def build(query: Query) -> Report:
         ),
     )
     notes = [*_notes(query, rows, line_size), *accesses.notes()] if rows else [_NO_FIELDS]
-    columns = _columns(query, {id(rows[at]) for at in np.unique(owners, return_index=True)[1]})
-    return Report(f"Fields by {query.subject}", columns, rows, notes, {"line_size": line_size})
+    first_rows = {id(rows[at]) for at in np.unique(owners, return_index=True)[1]}
+    return Report(
+        f"Fields by {query.subject}",
+        _columns(query),
+        rows,
+        notes,
+        {"line_size": line_size},
+        caption=lambda row: _caption(row) if id(row) in first_rows else "",
+    )
+
+
+def _covered(query: Query, rows_of_sums: Array, fields: Array, owners: Array) -> Array:
+    """By row: the cost of accesses that begin in an earlier member and reach into this one."""
+    table = query.profile.fields
+    offsets, sizes = table.offset[fields], table.size[fields]
+    sampled = np.flatnonzero(rows_of_sums != NONE)
+    widths = np.append(query.profile.sites.width, 0)[query.sums.site[sampled]]
+    members, groups = group_rows(rows_of_sums[sampled], widths)
+    values = sum_by(groups, query.values[sampled], len(members))
+    covered = np.zeros(len(fields), np.int64)
+    for row, width, value in zip(
+        rows_of_sums[sampled[members]].tolist(), widths[members].tolist(), values, strict=True
+    ):
+        if width > sizes[row]:
+            after = slice(row + 1, row + width)
+            is_reached = (owners[after] == owners[row]) & (offsets[after] < offsets[row] + width)
+            covered[after] += value * is_reached
+    return covered
+
+
+def _caption(row: Row) -> str:
+    element = f"{row['type'] or 'elements'} of {figures.size(row['type_size'])}"
+    return f"{figures.percent(row['type_share'])} {row['object']}: {element}"
+
+
+def _is_mostly_covered(row: Row) -> bool:
+    return bool(row["covered_share"] > row["share"] and not row["is_padding"])
+
+
+def _show_share(row: Row) -> str:
+    if _is_mostly_covered(row):
+        return f"({figures.percent(row['covered_share'] + row['share'])})"
+    return figures.percent(row["share"])
 
 
 def _listed(query: Query, of_type: Array, sampled: Array) -> Array:
@@ -85,23 +129,21 @@ def describe_fields(query: Query, rows: list[int], line_size: int) -> Iterator[R
         }
 
 
-def _columns(query: Query, first_rows: set[int]) -> list[Column]:
-    def show_object(row: Row) -> str:
-        element = f"{row['type'] or 'elements'} of {figures.size(row['type_size'])}"
-        return f"{row['object']}: {element}" if id(row) in first_rows else ""
-
+def _columns(query: Query) -> list[Column]:
+    share, *others = query.columns(brief=True)
     return [
-        Column("object", "object", "code", show=show_object),
+        Column("object"),
         Column("cache_line", "line", show=_show_lines),
         Column("offset", "offset", "count"),
         Column("size", "bytes", "count"),
         Column("field", "field", "code", show=_show_field),
         Column("field_type", "type", "code", optional=True, show=_blank("field_type")),
-        *query.columns(brief=True),
+        replace(share, show=_show_share),
+        *others,
         *MEMORY_COLUMNS,
         Column("site", "most at", optional=True, show=_blank("site")),
         *map(Column, ("function", "object_kind", "object_site", "type", "type_size")),
-        *map(Column, ("type_share", "is_padding", "last_cache_line")),
+        *map(Column, ("type_share", "covered_share", "is_padding", "last_cache_line")),
     ]
 
 
@@ -120,6 +162,8 @@ def _show_lines(row: Row) -> str:
 
 def _notes(query: Query, rows: list[Row], line_size: int) -> Iterator[str]:
     yield f"Lines are of {line_size} bytes, counted from the start of the structure."
+    if any(map(_is_mostly_covered, rows)):
+        yield "A share in brackets includes wider accesses that begin in an earlier member."
     if any(row["type"] is None for row in rows):
         yield (
             "Without debug information offsets stand in for names, and an element is a small "

@@ -6,8 +6,8 @@ from formats.grouping import sum_by
 from formats.table import NONE
 from profiler.findings.evidence import LEAST_SHARE, Evidence, Finding
 from profiler.findings.registry import find_all
-from profiler.presentation.names import bare
 from profiler.presentation.report import Column, Report, Row
+from profiler.views.code import located
 from profiler.views.query import Query
 
 _MOST_LINES = 5
@@ -48,8 +48,9 @@ def finding_rows(query: Query) -> list[Row]:
 
 
 def subject(row: Row) -> str:
-    site = row["object_site"]
-    return str(row["object"] + (f" ({site})" if site not in row["object"] else ""))
+    site, others = row["object_site"], len(row["objects"][1:])
+    origin = f" ({site})" if site not in row["object"] else ""
+    return f"{row['object']}{origin}" + f" and {others:,} more" * bool(others)
 
 
 def _row(query: Query, finding: Finding) -> Row:
@@ -87,13 +88,9 @@ def _lines(query: Query, finding: Finding) -> list[Row]:
 
 
 def paragraphs(row: Row) -> list[tuple[str, str]]:
-    places = (
-        bare(line["function"]) + (f" ({line['site']})" if line["site"] else "")
-        for line in row["lines"][:_LINES_SHOWN]
-    )
     return [
         ("problem", row["problem"][:1].upper() + row["problem"][1:] + "."),
-        ("at", ", ".join(places)),
+        ("at", ", ".join(map(located, row["lines"][:_LINES_SHOWN]))),
         ("evidence", row["evidence"]),
         ("cure", row["cure"]),
     ]

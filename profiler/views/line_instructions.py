@@ -51,6 +51,8 @@ class LineInstructions:
         return {
             "address": int(query.profile.frames.address[frame]),
             "instruction": self._texts[frame],
+            "function": query.code.function(frame),
+            "module": query.code.module(frame),
             "share": query.share(query.values[rows].sum()),
             "samples": int(query.samples[rows].sum()),
             **walk.cells(),

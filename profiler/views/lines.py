@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from formats.grouping import group_rows, remap, rows_by_value
+from formats.grouping import group_rows, remap, rows_by_value, sum_by
 from formats.table import NONE
+from formats.tables import HEAP_TRACKING
 from profiler.presentation import figures
 from profiler.presentation.names import bare
 from profiler.presentation.report import Column, Report, Row
@@ -20,6 +21,7 @@ _AROUND = 2  # lines
 _LONGEST_LOOP = 12  # lines; a shorter one is shown whole
 _WORTH_INSTRUCTIONS = 0.01
 _WORTH_SHOWING = 0.002  # in text, which has a limit
+_WORTH_A_NOTE = 0.05
 _INSTRUCTIONS_SHOWN = 8
 
 File = tuple[int, int]  # a module and a file, or without debug information a function
@@ -65,15 +67,19 @@ def build(query: Query) -> Report:
     hot = sampled[tally[sampled, VALUE] >= max(_WORTH_INSTRUCTIONS * query.total, 1)]
     at_hot = np.flatnonzero(np.isin(groups, hot))
     instructions = LineInstructions(query, loops)
+    in_kernel = query.values * code.is_kernel_context[query.sums.context]
+    in_kernel = sum_by(groups, in_kernel, len(members) + 2)
     listings = {
         line: instructions.of_line(at_hot[rows], line_of_frame == line)
         for line, rows in rows_by_value(groups[at_hot])
+        if code.function(int(members[line])) != HEAP_TRACKING  # one frame stands for all its code
     }
     rows = joined(
         (
             _position(query, file, line, frame_of.get(group, NONE))
             | {"excerpt": number, "source": source[file].get(line)}
             | {"loop": _loop(ranges[file], line), "instructions": listings.get(group, [])}
+            | {"kernel_share": query.share(in_kernel[group])}
             | main.get(group, blank)
             for (number, file, line), group in zip(listed, shown.tolist(), strict=True)
         ),
@@ -150,13 +156,24 @@ def _report(query: Query, rows: list[Row]) -> Report:
         Column("share", "share", "percent", show=lambda row: row["share"] or ""),
         *others,
         Column("site", "line", show=show_place),
-        Column("loop", "loop", optional=True, show=_show_loop),
-        Column("source", "source", show=show_source),
+        Column("loop", "loop" * any(row["loop"] for row in rows), show=_show_loop),
+        Column("source", "source", "source", show=show_source, room=56),
         *MAIN_OBJECT,
         *map(Column, ("function", "module", "file", "line", "excerpt", "instructions")),
+        Column("kernel_share"),
     ]
     notes = []
-    if any(row["source"] is None and row["share"] >= _WORTH_INSTRUCTIONS for row in rows):
+    hot = [row for row in rows if row["share"] >= _WORTH_INSTRUCTIONS]
+    if query.basis == "recovered" and any(
+        not each["objects"] and each["share"] >= _WORTH_A_NOTE
+        for row in hot
+        for each in row["instructions"]
+    ):
+        notes.append(
+            "The timer lands after the slow instruction. Accesses are moved back to theirs; other "
+            "time is where it landed, so look at the instruction or line before."
+        )
+    if any(row["source"] is None and row["function"] != HEAP_TRACKING for row in hot):
         notes.append(
             "[function] stands for source that the profile lacks: there was no debug information "
             "(compile with -g), or the file was missing or newer than the binary when recorded."
@@ -179,6 +196,19 @@ def _instruction_lines(row: Row) -> Iterator[str]:
     width = max((len(each["instruction"]) for each in kept), default=0)
     for each in filter(kept.__contains__, telling):
         share = figures.percent(each["share"]) if each["share"] else ""
-        names = [found["object"] for found in each["objects"][:3]]
-        about = ", ".join(filter(None, [*names, each["pattern"]]))
-        yield f"{share:>14}  {each['instruction']:<{width}}  {about}".rstrip()
+        yield f"{share:>14}  {each['instruction']:<{width}}  {_about(each, row)}".rstrip()
+    if row["share"] >= _WORTH_INSTRUCTIONS and row["kernel_share"] > row["share"] / 5:
+        share = figures.percent(row["kernel_share"])
+        yield f"{share:>14}  of the line is in the kernel: system calls or page faults"
+
+
+def _about(instruction: Row, line: Row) -> str:
+    objects, words = instruction["objects"], []
+    if objects:
+        others = sum(each["share"] > instruction["share"] / 5 for each in objects[1:])
+        words.append(objects[0]["object"] + f" +{others}" * bool(others))
+    if instruction["module"] != line["module"]:
+        words.append(f"in {bare(instruction['function'])}")
+    elif instruction["pattern"]:
+        words.append(instruction["pattern"])
+    return ", ".join(words)

@@ -6,22 +6,24 @@ import numpy as np
 
 from formats.table import NONE, Array
 from profiler.presentation import figures
+from profiler.presentation.names import RESIDENT
 from profiler.presentation.report import Column, Row
 from profiler.views import residency
 from profiler.views.query import Query
 
 _WORTH_SHOWING = 0.1  # of the row's own cost
+_LEAST = 0.003  # of the run
 
 
 def _show(row: Row) -> str:
-    if not row["object"] or row["object_share"] < max(_WORTH_SHOWING * row["share"], 0.001):
+    if not row["object"] or row["object_share"] < max(_WORTH_SHOWING * row["share"], _LEAST):
         return ""
-    mark = " (cache-resident)" * row["object_cache_resident"]
+    mark = RESIDENT * row["object_cache_resident"]
     return f"{figures.percent(row['object_share']):>5} {row['object']}{mark}"
 
 
 MAIN_OBJECT = [
-    Column("object", "main object", "code", optional=True, show=_show),
+    Column("object", "main object", "code", optional=True, show=_show, room=32),
     *map(Column, ("object_share", "object_cache_resident")),
 ]
 

@@ -80,6 +80,10 @@ class ObjectLabels:
         rows = np.flatnonzero(self._measured[:-1]).tolist()
         return Counter((self._objects.name[row], self.site(row)) for row in rows)
 
+    @cached_property
+    def _place_of_context(self) -> Array:
+        return remap(self._profile.contexts.frame, self._code.place_of_frame)
+
     def _label_namesakes(self, namesakes: list[int]) -> None:
         # An object that no report lists must not lengthen the label of one that is listed.
         rows = np.array(namesakes)
@@ -110,9 +114,14 @@ class ObjectLabels:
             return [(int(rows[0]), stem)]
         callers, order = self._differing_callers(rows)
         places = {frame: self._code.place(frame) for frame in np.unique(callers).tolist()}
+        chains = [
+            tuple(str(places[frame]) for frame in frames if frame != NONE)
+            for frames in callers[order].tolist()
+        ]
+        endings = Counter(chain[-1:] for chain in set(chains))
         labels = []
-        for row, frames in zip(rows[order].tolist(), callers[order].tolist(), strict=True):
-            words = [str(places[frame]) for frame in frames if frame != NONE]
+        for row, chain in zip(rows[order].tolist(), chains, strict=True):
+            words = chain[-1:] if endings[chain[-1:]] == 1 else chain
             if self._objects.name[row] and (origin := self._origin(row)):
                 labels.append((row, f"{stem} ({' from '.join([origin, *words])})"))
             else:
@@ -148,8 +157,8 @@ class ObjectLabels:
 
         callers = np.full((len(rows), _MOST_CALLERS), NONE)
         noted = np.zeros(len(rows), np.int64)
-        active = np.arange(len(rows))
-        _, groups = group_rows(remap(sites, self._code.line_of_frame))
+        active, places = np.arange(len(rows)), self._place_of_context
+        _, groups = group_rows(remap(sites, self._code.place_of_frame))
         for _ in range(_FURTHEST):
             unfinished = np.bincount(groups, cursor[active] != ROOT) > 0
             tied = (np.bincount(groups) > 1) & unfinished
@@ -159,7 +168,7 @@ class ObjectLabels:
                 break
             cursor[active] = parent[cursor[active]]
             position[active] += addresses[contexts.frame[cursor[active]]]
-            lines = self._code.line_of_context[cursor[active]]
+            lines = places[cursor[active]]
             members, finer = group_rows(groups, lines)
             parted = np.bincount(groups[members])[groups] > 1
             callers[active[parted], noted[active[parted]]] = lines[parted]

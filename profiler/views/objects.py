@@ -1,6 +1,6 @@
 """The `objects` view: each data object, its allocation, and the contexts that wait on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,13 +11,15 @@ from profiler.presentation import figures
 from profiler.presentation.report import Column, Report, Row
 from profiler.views import residency
 from profiler.views.caveats import method
-from profiler.views.code import brief_path
+from profiler.views.code import START_UP_DEPTH, brief_path
 from profiler.views.memory import MEMORY_COLUMNS, Accesses
 from profiler.views.query import Query, joined
 from profiler.views.spread import spread, spread_columns
 
 _CONTEXTS_LISTED = 1000  # each carries its whole path
 _CONTEXTS_SHOWN = 3
+_STEPS_SHOWN = 3
+_MOSTLY = 0.9
 _WORTH_DETAIL = 0.01
 _WORTH_A_REMARK = 0.2
 
@@ -67,7 +69,8 @@ def build(query: Query) -> Report:
         Column("object_kind", "kind"),
         Column("type", "type", "code", optional=True, show=lambda row: row["type"] or ""),
         SIZE,
-        Column("cache_resident", "remark", optional=True, show=remark),
+        # Without its remark a share would mislead, so this column never makes way.
+        Column("cache_resident", "remark" * any(map(remark, rows)), show=remark),
         *spread_columns(query),
         *MEMORY_COLUMNS,
         *map(Column, ("resident_share", "kernel_share", "object_site", "blocks", "bytes")),
@@ -82,7 +85,8 @@ def build(query: Query) -> Report:
             f"{figures.size(residency.cache_size(query))}, so the time is arithmetic or cache "
             "hits, and not a memory problem."
         )
-    return Report(f"Data objects by {query.subject}", columns, rows, notes, details=_details)
+    title = f"Data objects by {query.subject}"
+    return Report(title, columns, rows, notes, details=_details(query, chosen))
 
 
 def describe_objects(query: Query, chosen: Array, counted: Array | None = None) -> Iterator[Row]:
@@ -143,14 +147,41 @@ def remark(row: Row) -> str:
     )
 
 
-def _details(row: Row) -> list[str]:
-    if row["share"] < _WORTH_DETAIL:
-        return []
-    lines = [
-        f"{figures.percent(each['share']):>14}  in {brief_path(each['path'])}"
-        for each in row["contexts"][:_CONTEXTS_SHOWN]
-        if each["share"] >= row["share"] / 50
-    ]
-    if row["allocation_context"]:
-        lines.insert(0, f"{'allocated':>14}  in {brief_path(row['allocation_context'])}")
-    return lines
+def _details(query: Query, chosen: Array) -> Callable[[Row], list[str]]:
+    """Text goes by accessing line: the contexts of one line mostly differ too far up to show."""
+
+    def details(row: Row) -> list[str]:
+        if row["share"] < _WORTH_DETAIL:
+            return []
+        own = query.only(query.sums.object == objects[row["object"]])
+        lines = [
+            f"{figures.percent(share):>14}  in {path}"
+            for share, path in _accessing_lines(own)
+            if share >= row["share"] / 50
+        ]
+        if row["allocation_context"]:
+            lines.insert(0, f"{'allocated':>14}  in {brief_path(row['allocation_context'])}")
+        return lines
+
+    objects = {query.labels[row]: row for row in chosen.tolist()}
+    return details
+
+
+def _accessing_lines(query: Query) -> Iterator[tuple[float, str]]:
+    """The costliest, each with its share and the callers that most of it comes through."""
+    code, parent = query.code, query.profile.contexts.parent
+    lines, contexts = query.accesses
+    values = sum_by(lines, query.values, len(query.profile.frames) + 1)[:-1]
+    for line in np.argsort(-values, kind="stable")[:_CONTEXTS_SHOWN].tolist():
+        rows = np.flatnonzero(lines == line)
+        above, path = contexts[rows], [code.step(line)]
+        while len(path) <= _STEPS_SHOWN + START_UP_DEPTH and (above != ROOT).any():
+            callers = code.line_of_context[above]
+            weights = np.bincount(callers + 1, query.values[rows])
+            if weights[1:].max() < _MOSTLY * values[line]:
+                path.insert(0, "...")
+                break
+            caller = int(weights[1:].argmax())
+            path.insert(0, code.step(caller))
+            rows, above = rows[callers == caller], parent[above[callers == caller]]
+        yield query.share(values[line]), brief_path(path, _STEPS_SHOWN)

@@ -29,7 +29,10 @@ _USUAL_LINE = 64  # bytes, where the profile does not say
 
 
 class Query:
-    """`limit` is the number of rows wanted; None asks for all. `by` is a view's own option."""
+    """`limit` is the number of rows wanted; None asks for all. `by` is a view's own option.
+
+    `condensed` rows are only for reading, so a view may leave out those that say little.
+    """
 
     def __init__(
         self,
@@ -38,11 +41,13 @@ class Query:
         limit: int | None = None,
         by: str = "object",
         must_match: bool = True,
+        condensed: bool = False,
     ) -> None:
         self.profile = profile
         self.selection = selection or Selection()
         self.limit = limit
         self.by = by
+        self.condensed = condensed
         self.notes: list[str] = []  # what was left out
         self.code = Code(profile)
         self.labels = ObjectLabels(profile, self.code)
@@ -79,7 +84,8 @@ class Query:
         if kept.all():
             return self
         part = copy.copy(self)
-        vars(part).pop("accesses", None)
+        if "accesses" in vars(self):
+            part.accesses = self.accesses[0][kept], self.accesses[1][kept]
         part.rows = self.rows[kept]
         part.sums = self.profile.sums.select(part.rows)
         part.samples, part.values = self.samples[kept], self.values[kept]

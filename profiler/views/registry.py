@@ -43,9 +43,10 @@ def build_view(
     selection: Selection | None = None,
     limit: int | None = None,
     by: str = "object",
+    condensed: bool = False,
 ) -> Report:
     """A view with what all of them share: the totals, and every warning about the profile."""
-    query = Query(profile, selection, limit, by)
+    query = Query(profile, selection, limit, by, condensed=condensed)
     report: Report = importlib.import_module(f"profiler.views.{name}").build(query)
     report.fields = {
         "view": name,

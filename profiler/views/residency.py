@@ -59,7 +59,7 @@ def _small(query: Query) -> Array:
     objects, allocations = query.profile.objects, query.profile.allocations
     allocated = sum_by(allocations.context, allocations.bytes, len(query.profile.contexts) + 1)
     sizes = np.where(objects.context == NONE, objects.size, allocated[objects.context])
-    is_counted = (objects.context != NONE) | (objects.kind == "static")
+    is_counted = (objects.context != NONE) | np.isin(objects.kind, ("static", "stack"))
     return np.append(is_counted & (sizes > 0) & (sizes <= cache_size(query)), False)
 
 

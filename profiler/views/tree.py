@@ -30,13 +30,20 @@ class Tree:
         totals: Array = running[self.past] - running[self.first]
         return totals
 
+    def depths(self) -> Array:
+        """How many ancestors each node has."""
+        return self._covering(np.ones(len(self.parent), bool)) - 1
+
     def below(self, marked: Array) -> Array:
         """Which nodes are marked or have a marked ancestor."""
+        return self._covering(marked) > 0
+
+    def _covering(self, marked: Array) -> Array:
         places = len(marked) + 1
         opened = np.bincount(self.first[marked], minlength=places)
         closed = np.bincount(self.past[marked], minlength=places)
-        covered: Array = np.cumsum(opened - closed)[self.first] > 0
-        return covered
+        counts: Array = np.cumsum(opened - closed)[self.first]
+        return counts
 
     def outermost(self, labels: Array) -> Array:
         """The nodes that have no ancestor with the same label: recursion counts once."""

@@ -9,10 +9,9 @@ from formats.grouping import group_rows, remap, sum_by
 from formats.table import NONE, Array
 from formats.tables import ROOT, TRUNCATED
 from profiler.presentation import figures
-from profiler.presentation.names import bare
 from profiler.presentation.report import Column, Report, Row
 from profiler.views.activity import Kind
-from profiler.views.code import START_UP
+from profiler.views.code import START_UP, located
 from profiler.views.query import VALUE, Query, joined
 from profiler.views.sleep import located_sleep, seconds_of
 from profiler.views.tree import nearest
@@ -79,8 +78,9 @@ def show_call(row: Row) -> str:
 
 def show_place(row: Row) -> str:
     """`MPI_Recv in solve (app.c:12)`."""
-    caller = f" in {bare(row['function'])}" if row["function"] else ""
-    return show_call(row) + caller + (f" ({row['site']})" if row["site"] else "")
+    if not row["function"]:
+        return show_call(row)
+    return f"{row['call']} in {located(row)}" if row["call"] else located(row)
 
 
 def _places(query: Query, contexts: Array, kinds: Array) -> tuple[list[_Place], Array]:

@@ -118,6 +118,19 @@ static void short_lists(void) {
     }
 }
 
+static void mixed_list(void) {
+    enum { HALF = 1 << 18 };
+    struct node *evens = calloc(HALF, sizeof *evens);
+    struct node *odds = calloc(HALF, sizeof *odds);
+    for (long i = 0; i < HALF; i++) {
+        evens[i].next = &odds[i];
+        odds[i].next = &evens[(i * 162013 + 1) % HALF];
+    }
+    struct node *node = evens;
+    REPEAT for (long i = 0; i < HALF; i++) node = node->next;
+    sink = node->value;
+}
+
 static void fresh_pages(void) {
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
     REPEAT {
@@ -214,7 +227,7 @@ static const struct {
     KERNEL(two_fields),  KERNEL(arithmetic),     KERNEL(fields_in_callee), KERNEL(short_lists),
     KERNEL(fresh_pages), KERNEL(adjacent_slots), KERNEL(adjacent_blocks), KERNEL(one_counter),
     KERNEL(taking_over), KERNEL(read_only),      KERNEL(own_halves),      KERNEL(dealt_out),
-    KERNEL(growing_arena),
+    KERNEL(growing_arena), KERNEL(mixed_list),
 };
 
 int main(int argc, char **argv) {
