@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 
 from formats.errors import InputError
 from formats.perf_data_magic import is_perf_data
@@ -16,22 +16,6 @@ from profiler.views import exports
 from profiler.views.caveats import caveats
 from profiler.views.query import Query
 
-
-def html(query: Query, arguments: argparse.Namespace) -> bytes:
-    from profiler.page.document import build_page
-
-    page = build_page(query, arguments.with_source)
-    if page.source_files:
-        files = counted(page.source_files, "file")
-        say(f"the page carries source text from {files}; --no-source leaves it out")
-    return page.html
-
-
-_ENCODERS: dict[str, Callable[[Query, argparse.Namespace], bytes]] = {
-    "pprof": lambda query, _: exports.pprof(query),
-    "folded": lambda query, arguments: exports.folded(query, arguments.objects),
-    "html": html,
-}
 _EXAMPLES = """\
 examples:
   hpcprof-py export --format pprof -o app.pb.gz && go tool pprof -tagleaf=object -top app.pb.gz
@@ -44,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Write a profile in the format of another tool, or as a web page."
     parser.epilog = _EXAMPLES
     options.add_path(parser)
-    parser.add_argument("--format", choices=_ENCODERS, required=True)
+    parser.add_argument("--format", choices=("pprof", "folded", "html"), required=True)
     parser.add_argument(
         "-o", "--output", metavar="FILE", required=True, help="- is standard output"
     )
@@ -70,17 +54,34 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("pprof's format is binary, which a terminal cannot show; give -o a file")
     profile = open_profile(options.chosen_path(arguments), arguments.symfs)
     query = Query(profile, options.chosen_selection(arguments))
-    with progress(f"writing {output}"):
-        data = _ENCODERS[arguments.format](query, arguments)
-    write_output(output, data)
+    if arguments.format == "html":
+        write_page(output, query, arguments.with_source)
+    else:
+        with progress(f"writing {output}"):
+            is_pprof = arguments.format == "pprof"
+            pieces = (
+                [exports.pprof(query)] if is_pprof else exports.folded(query, arguments.objects)
+            )
+        _write(output, pieces)
     for warning in caveats(query):
         say(warning)
     return 0
 
 
-def write_output(path: str, data: bytes) -> None:
+def write_page(path: str, query: Query, with_source: bool) -> None:
+    from profiler.page.document import build_page
+
+    with progress(f"writing {path}"):
+        page = build_page(query, with_source)
+    _write(path, [page.html])
+    if page.source_files:
+        files = counted(page.source_files, "file")
+        say(f"the page carries source text from {files}; --no-source leaves it out")
+
+
+def _write(path: str, pieces: Iterable[bytes]) -> None:
     if path == "-":
-        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.writelines(pieces)
         return
     try:
         # Asking by content covers the input under any of its names, and every other recording.
@@ -88,7 +89,7 @@ def write_output(path: str, data: bytes) -> None:
             raise InputError(f"{path} is a recording, and would be lost; give -o another name")
         # As private as the profile, whose source text and command line it carries.
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
-            stream.write(data)
+            stream.writelines(pieces)
     except BrokenPipeError:
         raise
     except OSError as error:

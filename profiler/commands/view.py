@@ -9,7 +9,7 @@ from formats.errors import InputError
 from profiler.commands import export, options
 from profiler.commands.reading import open_profile
 from profiler.page.document import is_page
-from profiler.presentation.messages import printable, progress, say
+from profiler.presentation.messages import printable, say
 from profiler.views.query import Query
 
 _EXAMPLES = """\
@@ -39,9 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("a browser needs a file; for a pipe, use export --format html -o -")
     output = os.path.abspath(arguments.output or _default_output(path))
     query = Query(open_profile(path, arguments.symfs), options.chosen_selection(arguments))
-    with progress(f"writing {output}"):
-        page = export.html(query, arguments)
-    export.write_output(output, page)
+    export.write_page(output, query, arguments.with_source)
     print(printable(output), flush=True)
     has_browser = any(map(os.environ.get, _BROWSER_SETTINGS))
     if not (has_browser and webbrowser.open(Path(output).as_uri())):

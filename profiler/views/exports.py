@@ -1,5 +1,7 @@
 """A query in the formats of other tools."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from formats.folded import encode_folded
@@ -38,7 +40,7 @@ def pprof(query: Query) -> bytes:
     return encode_pprof(profile, sums, labels, query.event, comments)
 
 
-def folded(query: Query, with_objects: bool) -> bytes:
+def folded(query: Query, with_objects: bool) -> Iterator[bytes]:
     profile, sums = query.profile, query.sums
     rows = np.flatnonzero(query.values)
     objects = sums.object[rows] if with_objects else np.full(len(rows), NONE)
