@@ -70,6 +70,21 @@ def test_what_is_no_profile_gets_one_line(tmp_path, name, cause):
     assert not done.stdout
 
 
+def test_a_view_named_without_its_option_is_explained(tmp_path):
+    assert "--view objects" in hpcprof("report", "objects", status=1, cwd=tmp_path).stderr
+
+
+def test_a_plain_report_loads_nothing_heavy_that_it_does_not_use(tmp_path):
+    sketch = Sketch()
+    for line in (1, 2):
+        sketch.sample("main:5", 500, object=sketch.object(f"main:{line} > make:9"), span=1 << 24)
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    lines = hpcprof("report", sketch.write(tmp_path / "a.hpcprof"), env=environment).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in lines.splitlines()}
+    assert "numpy" in loaded
+    assert not loaded & {"numpy.ma", "difflib", "csv", "rich", "capstone", "profiler.analysis"}
+
+
 def test_text_is_cut_but_json_and_csv_are_whole(tmp_path):
     sketch = Sketch(lost_samples=5)
     for number in range(100):

@@ -14,7 +14,7 @@ from formats.errors import InputError
 from formats.tables import Access
 from profiler.views.memory import range_quantiles
 from profiler.views.registry import VIEWS
-from profiler.views.tree import Tree
+from profiler.views.tree import Tree, depth_first
 from tests.constructed import L2, MILLISECOND, Sketch, column, prose, rendered
 
 PATHS = st.lists(st.sampled_from(["a:1", "a:2", "b:3", "c:4"]), min_size=1, max_size=6)
@@ -79,6 +79,15 @@ def test_callers_split_a_function_by_its_chains_of_calls(stacks, limit):
         turned = [([path[-1][0], *path[-2::-1]], count) for path, count in stacks]
         assert row["samples"] == sum(n for path, n in turned if path[: len(chain)] == chain)
     assert chains
+
+
+@given(st.lists(st.floats(0, 1, exclude_max=True), max_size=40))
+def test_a_tree_numbers_its_nodes_in_preorder(choices):
+    parents = [-1, *(int(choice * (node + 1)) for node, choice in enumerate(choices))]
+    tree = Tree(np.array(parents))
+    assert [(node, tree.depths()[node]) for node in np.argsort(tree.first)] == depth_first(parents)
+    children = np.bincount(parents[1:], (tree.past - tree.first)[1:], len(parents))
+    assert (tree.past - tree.first).tolist() == (children + 1).tolist()
 
 
 def test_a_deep_recursion_is_no_harder_than_a_wide_tree():

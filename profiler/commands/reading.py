@@ -9,7 +9,6 @@ from formats.perf_data_magic import is_perf_data
 from formats.profile import Profile
 from formats.profile_header import SUFFIX, is_profile
 from formats.table import NONE
-from profiler.parallel.directory import profiles_in
 from profiler.parallel.reduction import GROUP, File, reading, reduce_files
 from profiler.parallel.workers import local_workers
 from profiler.presentation.figures import counted
@@ -55,6 +54,8 @@ def files_of(path: str) -> tuple[list[str], list[str]]:
     """The recordings that a path stands for, and notes on any that it holds besides."""
     if not os.path.isdir(path) or is_perf_data(path):
         return [path], []
+    from profiler.parallel.directory import profiles_in
+
     paths, others = profiles_in(path)
     if not paths:
         raise InputError(f"{path} holds no profile; name one, or run hpcprof-py record ./app")

@@ -1,7 +1,9 @@
 """`hpcprof-py report`."""
 
 import argparse
+import os
 
+from formats.errors import InputError
 from profiler.commands import options
 from profiler.commands.reading import open_profile
 from profiler.views.registry import VIEWS, build_view
@@ -33,6 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if (path := arguments.path) in VIEWS and not os.path.lexists(path):
+        raise InputError(f"there is no profile called {path}; for that view, say --view {path}")
     view = VIEWS[arguments.view]
     objects = view.needs_objects or arguments.object is not None
     limit = options.chosen_limit(arguments, view.text_rows)

@@ -12,6 +12,7 @@ import numpy as np
 from formats.grouping import rows_by_value, sum_by
 from formats.table import NONE, Array
 from profiler.views import residency
+from profiler.views.arrays import distinct
 from profiler.views.hot_loops import HotLoops, Walk
 from profiler.views.query import Query
 from profiler.views.touches import Touches, TouchIndex
@@ -106,12 +107,14 @@ class Evidence:
         return self.touches.of_sums(self.query.rows[rows], self.touches.busiest_process(rows))
 
     def is_fortran(self, rows: Array) -> bool:
-        line = self.query.access_lines[rows[self.query.values[rows].argmax()]]
-        return bool(_FORTRAN.search(self.query.code.file(int(line)) or ""))
+        code, sums = self.query.code, self.query.sums
+        costliest = rows[[self.query.values[rows].argmax()]]
+        (line,), _ = code.accesses(sums.context[costliest], sums.site[costliest])
+        return bool(_FORTRAN.search(code.file(int(line)) or ""))
 
     def field_names(self, sums: Array) -> list[str]:
         """Those sampled in these of the profile's sums, in the order of their offsets."""
-        fields, sampled = self.profile.fields, np.unique(self.profile.sums.field[sums])
+        fields, sampled = self.profile.fields, distinct(self.profile.sums.field[sums])
         sampled = sampled[sampled != NONE]
         return list(dict.fromkeys(fields.name[sampled[np.argsort(fields.offset[sampled])]]))
 

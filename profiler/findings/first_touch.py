@@ -7,6 +7,7 @@ import numpy as np
 from formats.table import Array
 from profiler.findings.evidence import Evidence, Finding
 from profiler.presentation import figures
+from profiler.views.arrays import distinct, quantile
 from profiler.views.touches import Touches
 
 _SMALLEST = 2 << 20  # one huge page cannot be spread
@@ -21,7 +22,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for row, rows in evidence.beyond_cache.items():
         if profile.objects.size[row] < _SMALLEST or not evidence.is_notable(rows):
             continue
-        threads = np.unique(evidence.query.sums.thread[rows])
+        threads = distinct(evidence.query.sums.thread[rows])
         if np.bincount(index.process_of_thread[threads]).max() < 2:
             continue
         if len(index.fault_sums(row)) and (found := _judge(evidence, row, rows)):
@@ -77,7 +78,7 @@ def _placed_for_others(
     """Few faults are sampled, so those of other threads may just have been missed."""
     blocks, own = placed.address - placed.offset, uses.take(uses.thread == placer)
     if len(own) >= 4 * _FEWEST_USES:
-        low, high = np.quantile(own.offset, (0.02, 0.98))
+        low, high = quantile(own.offset, 0.02), quantile(own.offset, 0.98)
         beyond = (placed.offset < low - _MARGIN * size) | (placed.offset > high + _MARGIN * size)
         beyond |= ~np.isin(blocks, own.address - own.offset)
         if beyond.any():

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from formats.tables import Step
 from profiler.findings.evidence import Evidence, Finding, pooled
 from profiler.findings.sparse import sparse_walks
+from profiler.views.arrays import distinct
 
 
 def find(evidence: Evidence) -> list[Finding]:
@@ -16,7 +15,7 @@ def find(evidence: Evidence) -> list[Finding]:
 def _by_loop(evidence: Evidence) -> Iterator[Finding]:
     for walk in sparse_walks(evidence):
         if walk.is_interleaved and any(each.step & Step.WRITTEN for each in walk.walks):
-            threads = len(np.unique(walk.touches.thread))
+            threads = len(distinct(walk.touches.thread))
             yield Finding(
                 "false-sharing",
                 [walk.use.object],

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from formats.grouping import rows_by_value, sum_by
+from formats.grouping import group_rows, rows_by_value, sum_by
 from formats.table import NONE, Array
 from formats.tables import Access, Step
 from profiler.findings.evidence import FEWEST_SAMPLES, LEAST_SHARE, Evidence, Finding
 from profiler.presentation import figures
 from profiler.presentation.figures import listed
+from profiler.views.arrays import distinct
 from profiler.views.touches import Touches
 
 _INNOCENT, _FALSE, _TRUE = range(3)
@@ -30,6 +31,8 @@ _USUAL_WIDTH = 8
 def find(evidence: Evidence) -> Iterator[Finding]:
     for process, objects in _suspects(evidence).items():
         rows = np.concatenate([evidence.by_object[row] for row in objects])
+        if evidence.share(rows) < LEAST_SHARE:
+            continue
         touches = evidence.touches.of_sums(evidence.query.rows[rows], process)
         verdicts = _judge_lines(evidence, touches, process)
         for verdict in (_FALSE, _TRUE):
@@ -63,8 +66,8 @@ def _judge_lines(evidence: Evidence, touches: Touches, process: int) -> Array:
     of_process = evidence.touches.process_of_thread[query.sums.thread] == process
     fewest = max(_FEWEST_ON_LINE, _COOLEST_LINE * query.samples.sum(where=of_process))
     lines = touches.address // evidence.line_size
-    distinct, counts = np.unique(lines, return_counts=True)
-    hot = np.flatnonzero(np.isin(lines, distinct[counts >= fewest]))
+    _, groups = group_rows(lines)
+    hot = np.flatnonzero(np.bincount(groups)[groups] >= fewest)
     verdicts = np.full(len(touches), _INNOCENT)
     for _, members in rows_by_value(lines[hot]):
         rows = hot[members]
@@ -83,10 +86,10 @@ def _judge_line(threads: Array, starts: Array, widths: Array, written: Array) ->
         return verdicts
     for start, own in rows_by_value(starts):
         here = (starts < start + widths[own].max()) & (start < starts + widths)
-        users, returns = np.unique(threads[here]), _returns(threads[here])
+        users, returns = distinct(threads[here]), _returns(threads[here])
         if not written[here].any():
             # A reader suffers from any other thread's stores.
-            if len(writers := np.unique(threads[written])) > 1:
+            if len(writers := distinct(threads[written])) > 1:
                 verdicts[own] = _FALSE
             else:
                 verdicts[own[threads[own] != writers[0]]] = _FALSE
@@ -102,7 +105,7 @@ def _judge_line(threads: Array, starts: Array, widths: Array, written: Array) ->
 
 def _returns(threads: Array) -> int:
     """How often a thread comes back after another. One that takes over for good makes none."""
-    return int(np.count_nonzero(np.diff(threads))) + 1 - len(np.unique(threads))
+    return int(np.count_nonzero(np.diff(threads))) + 1 - len(distinct(threads))
 
 
 def _by_neighbours(evidence: Evidence, touches: Touches, chosen: Array) -> list[Array]:
@@ -110,7 +113,7 @@ def _by_neighbours(evidence: Evidence, touches: Touches, chosen: Array) -> list[
     rows = np.flatnonzero(chosen)
     groups = evidence.profile.sums.object[touches.sum[rows]]
     for _, members in rows_by_value(touches.address[rows] // evidence.line_size):
-        if len(together := np.unique(groups[members])) > 1:
+        if len(together := distinct(groups[members])) > 1:
             groups[np.isin(groups, together)] = together[0]
     return [rows[members] for _, members in rows_by_value(groups)]
 
@@ -126,13 +129,13 @@ def _finding(evidence: Evidence, every: Touches, members: Array, verdict: int) -
     )
     if share < LEAST_SHARE or len(touches) < FEWEST_SAMPLES:
         return None
-    rows = np.searchsorted(query.rows, np.unique(touches.sum))
+    rows = np.searchsorted(query.rows, distinct(touches.sum))
     fields = evidence.field_names(touches.sum)
     lines = touches.address // evidence.line_size
-    distinct, counts = np.unique(lines, return_counts=True)
-    on_line = every.take(every.address // evidence.line_size == distinct[counts.argmax()])
-    threads = max(len(np.unique(each.thread)) for each in (touches, on_line))
-    where = figures.counted(len(distinct), "cache line")
+    lines, counts = np.unique(lines, return_counts=True)
+    on_line = every.take(every.address // evidence.line_size == lines[counts.argmax()])
+    threads = max(len(distinct(each.thread)) for each in (touches, on_line))
+    where = figures.counted(len(lines), "cache line")
     if len(objects) > 1:
         where += f", holding {listed([str(query.labels[row]) for row in objects])}"
     words = f"{len(touches):,} samples fell on {where}{f', at {listed(fields)}' if fields else ''}."
@@ -154,7 +157,7 @@ def _finding(evidence: Evidence, every: Touches, members: Array, verdict: int) -
 def _who_uses_what(evidence: Evidence, line: Touches) -> str:
     uses = []
     for thread, rows in rows_by_value(line.thread):
-        offsets = np.unique(line.address[rows] % evidence.line_size).tolist()
+        offsets = distinct(line.address[rows] % evidence.line_size).tolist()
         places = listed(list(map(str, offsets)), 3)
         plural = "s" * (len(offsets) > 1)
         uses.append(f"thread {evidence.profile.threads.tid[thread]} uses offset{plural} {places}")

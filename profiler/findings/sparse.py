@@ -9,6 +9,7 @@ import numpy as np
 from formats.grouping import group_rows, rows_by_value
 from formats.table import NONE, Array
 from profiler.findings.evidence import Evidence, Use
+from profiler.views.arrays import distinct, quantile
 from profiler.views.hot_loops import Walk
 from profiler.views.touches import Touches
 
@@ -66,7 +67,7 @@ def _is_interleaved(evidence: Evidence, touches: Touches, stride: int) -> bool:
     busiest = sorted(rows_by_value(touches.thread), key=lambda pair: -len(pair[1]))[:_COMPARED]
     threads = [touches.take(rows) for _, rows in busiest if len(rows) >= _FEWEST_OF_THREAD]
     for one, other in combinations(threads, 2):
-        own, others = np.unique(one.address % stride), np.unique(other.address % stride)
+        own, others = distinct(one.address % stride), distinct(other.address % stride)
         if 0 < np.abs(np.subtract.outer(own, others)).min() < evidence.line_size and all(
             _overlap(one_each, other_each)
             for one_each, other_each in ((one.address, other.address), (one.time, other.time))
@@ -76,7 +77,7 @@ def _is_interleaved(evidence: Evidence, touches: Touches, stride: int) -> bool:
 
 
 def _overlap(one: Array, other: Array) -> bool:
-    return bool(one.min() < np.median(other) < one.max())
+    return bool(one.min() < quantile(other, 0.5) < one.max())
 
 
 def line_use(walks: list[Walk], line_size: int) -> tuple[int, float]:
@@ -89,5 +90,5 @@ def line_use(walks: list[Walk], line_size: int) -> tuple[int, float]:
     bytes_used = {(it.address - anchor + at) % stride for it in walks for at in range(it.width)}
     addresses = anchor % line_size + np.add.outer(stride * np.arange(_ELEMENTS), list(bytes_used))
     # The bytes are counted from the first access, so a step's last line may be the next one's.
-    lines = np.setdiff1d(addresses[1:] // line_size, addresses[0] // line_size)
-    return len(bytes_used), addresses[1:].size / max(len(lines) * line_size, 1)
+    lines = len(distinct(addresses // line_size)) - len(distinct(addresses[0] // line_size))
+    return len(bytes_used), addresses[1:].size / max(lines * line_size, 1)

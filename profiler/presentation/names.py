@@ -19,15 +19,15 @@ _SHORT = 12  # arguments as short as <double> or (int, int) are worth their room
 
 _SCOPE = r"(?:\w+(?:<[^<>]*>)?::)"
 _SPARED_BEFORE_CALLERS = (
-    re.compile(r"(?<=[^\s.(])(?<!operator)\([^()]*\)( const)?"),  # parameters
-    re.compile(r"\.cpython-[\w-]+(?=\.so\+0x)|(?<=\.so)[.\d]+(?=\+0x)"),  # a library's version
-    re.compile(r"(?<![\w./-])([\w.-]+/)+(?=[\w-]+\.)"),  # a Go package's path
-    re.compile(rf"(?<![\w:>]){_SCOPE}+(?={_SCOPE})"),  # all scopes but the class
+    r"(?<=[^\s.(])(?<!operator)\([^()]*\)( const)?",  # parameters
+    r"\.cpython-[\w-]+(?=\.so\+0x)|(?<=\.so)[.\d]+(?=\+0x)",  # a library's version
+    r"(?<![\w./-])([\w.-]+/)+(?=[\w-]+\.)",  # a Go package's path
+    rf"(?<![\w:>]){_SCOPE}+(?={_SCOPE})",  # all scopes but the class
 )
 _SPARED_AFTER_CALLERS = (
-    re.compile(re.escape(INLINED) + "$"),
-    re.compile(r"<\.\.\.>"),
-    re.compile(rf"(?<![\w:>]){_SCOPE}+"),
+    re.escape(INLINED) + "$",
+    r"<\.\.\.>",
+    rf"(?<![\w:>]){_SCOPE}+",
 )
 # Of an object's label: namesakes have the same origin, and differ in the last caller.
 _SHARED_ORIGIN = re.compile(r"( \(|\b(?:heap|mapping) (?:at|in) )[^()]* from ")
@@ -91,10 +91,10 @@ def shorten(text: str, width: int) -> str:
     return _cut(rest, room) + text[len(rest) :]
 
 
-def _spare(text: str, width: int, parts: tuple[re.Pattern[str], ...]) -> str:
+def _spare(text: str, width: int, parts: tuple[str, ...]) -> str:
     for part in parts:
         if len(text) > width:
-            text = part.sub("", text)
+            text = re.sub(part, "", text)
     return text
 
 

@@ -1,11 +1,9 @@
 """A report as text, JSON or CSV."""
 
-import csv
-import json
 from typing import Any, TextIO
 
 from profiler.presentation.messages import printable
-from profiler.presentation.report import Report, Row
+from profiler.presentation.report import Report
 from profiler.presentation.text import write_text
 
 FORMATS = ("text", "json", "csv")
@@ -16,30 +14,37 @@ def write_report(report: Report, format: str, stream: TextIO) -> None:
 
 
 def _write_json(report: Report, stream: TextIO) -> None:
+    import json
+
     # A row per line suits grep, and json's own indenting is several times slower.
-    encode = json.JSONEncoder(allow_nan=False).encode
-
-    def table(rows: list[Row]) -> str:
-        return "[" + ",".join(f"\n  {encode(row)}" for row in rows) + "]"
-
-    members = {key: encode(value) for key, value in report.fields.items()}
-    members["rows"] = table(report.rows)
-    members |= {key: table(section.rows) for key, section in report.sections.items()}
-    members["notes"] = encode(report.notes + report.warnings)
-    stream.write("{" + ",\n ".join(f"{encode(key)}: {text}" for key, text in members.items()))
-    stream.write("}\n")
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+    tables = {"rows": report.rows} | {key: each.rows for key, each in report.sections.items()}
+    stream.write("{")
+    for key, value in report.fields.items():
+        if key not in tables:
+            stream.write(f"{encode(key)}: {encode(value)},\n ")
+    for key, rows in tables.items():
+        stream.write(f"{encode(key)}: [")
+        stream.writelines(f"{',' * bool(at)}\n  {encode(row)}" for at, row in enumerate(rows))
+        stream.write("],\n ")
+    stream.write(f'"notes": {encode(report.notes + report.warnings)}}}\n')
 
 
 def _write_csv(report: Report, stream: TextIO) -> None:
+    import csv
+    import json
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return _never_a_formula(printable(value))
+        return json.dumps(value) if isinstance(value, bool | list | dict) else value
+
     writer = csv.writer(stream, lineterminator="\n")
     keys = [column.key for column in report.columns]
-    writer.writerow(map(_csv_cell, keys))
-    writer.writerows([_csv_cell(row.get(key)) for key in keys] for row in report.rows)
+    writer.writerow(map(cell, keys))
+    writer.writerows([cell(row.get(key)) for key in keys] for row in report.rows)
 
 
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, str):
-        text = printable(value)
-        # A spreadsheet would run these as formulas.
-        return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return json.dumps(value) if isinstance(value, bool | list | dict) else value
+def _never_a_formula(text: str) -> str:
+    """A spreadsheet would run a cell that begins like one."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

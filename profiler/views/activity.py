@@ -38,7 +38,7 @@ _OPENMP_SCHEDULING = re.compile(
     r"GOMP_(loop|sections).*_(next|start)$|GOMP_task$|GOMP_single_start|omp_get_"
     r"|__kmpc_(dispatch|for_static|omp_task(_alloc|_with_deps)?$|global_thread|single)"
 )
-_LIBC_PREFIX = re.compile(r"^_*(GI_+)?(libc_|new_)?|(64|_full)?(@.*)?$")
+_LIBC_PREFIX = re.compile(r"^_*(GI_+)?(libc_|new_)?")
 _LOCK = re.compile(r"pthread_(mutex|rwlock|spin)_\w*lock|mtx_\w*lock|lll_lock_(wait|wake)")
 _LOADER = re.compile(r"ld(64)?[-.]")
 _BARRIER = "pthread_barrier_wait"
@@ -60,7 +60,7 @@ class Activity:
         self._function = np.append(profile.frames.function, NONE)[profile.contexts.frame]
         self.kind = np.full(len(profile.contexts), Kind.COMPUTE.value, np.int8)
         self.call = np.full(len(profile.contexts), ROOT)
-        plain = [_LIBC_PREFIX.sub("", name) for name in self._names]
+        plain = list(map(_plain, self._names))
         self._claim(self._named(_LOCK, plain), Kind.LOCK)
         self._claim(self._where([name == _BARRIER for name in plain]), Kind.BARRIER)
         self._claim_openmp(self._named(_PRIMITIVE, plain))
@@ -74,7 +74,7 @@ class Activity:
             return mpi_call(name)
         if not name or "+0x" in name:
             return None
-        return name if _OPENMP_NAME.match(name) else _LIBC_PREFIX.sub("", name)
+        return name if _OPENMP_NAME.match(name) else _plain(name)
 
     def call_site(self, call: int) -> int:
         return int(self.site[call])
@@ -135,6 +135,12 @@ class Activity:
         self.kind[inside] = kinds[self._function[entry[inside]]]
         self.kind[inside & self._in(_LOADER)[parent[entry]]] = Kind.SCHEDULING
         self.call[inside] = entry[inside]
+
+
+def _plain(name: str) -> str:
+    """A function of the C library as programs call it."""
+    name = _LIBC_PREFIX.sub("", name, count=1).partition("@")[0]
+    return name.removesuffix("64").removesuffix("_full")
 
 
 def _openmp_kind(entry: str) -> Kind:

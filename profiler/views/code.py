@@ -32,6 +32,7 @@ class Code:
         self._names: list[str] = profile.functions.name.tolist()
         self._files: list[str | None] = [*profile.files.path.tolist(), None]
         self._steps: dict[int, str] = {}
+        self._described: dict[int, Row] = {}
 
     @cached_property
     def tree(self) -> Tree:
@@ -157,13 +158,15 @@ class Code:
 
     def describe(self, frame: int) -> Row:
         """The keys that identify a frame in a row of any view."""
-        return {
-            "function": self.function(frame),
-            "module": self.module(frame),
-            "site": self.site(frame),
-            "file": self.file(frame),
-            "line": self.line(frame),
-        }
+        if frame not in self._described:
+            self._described[frame] = {
+                "function": self.function(frame),
+                "module": self.module(frame),
+                "site": self.site(frame),
+                "file": self.file(frame),
+                "line": self.line(frame),
+            }
+        return self._described[frame].copy()
 
     def frames(self, context: int) -> list[int]:
         """Outermost first."""

@@ -34,10 +34,11 @@ def in_reading_order(rows: list[Row], parents: list[int]) -> list[Row]:
     """Number the rows of a tree depth first. `parents` index `rows`."""
     ordered = depth_first(parents)
     numbers: dict[int, int] = {node: number for number, (node, _) in enumerate(ordered)}
-    return [
-        {"id": number, "parent": numbers.get(parents[node]), "depth": depth, **rows[node]}
-        for number, (node, depth) in enumerate(ordered)
-    ]
+    for number, (node, depth) in enumerate(ordered):
+        # In place, so that a million rows are not held twice.
+        above = numbers.get(parents[node])
+        rows[node] = {"id": number, "parent": above, "depth": depth, **rows[node]}
+    return [rows[node] for node, _ in ordered]
 
 
 class CallTree(NamedTuple):

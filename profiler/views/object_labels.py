@@ -10,6 +10,7 @@ from formats.grouping import group_rows, remap
 from formats.profile import Profile
 from formats.table import NONE, Array
 from formats.tables import ROOT
+from profiler.views.arrays import distinct
 from profiler.views.code import Code
 
 _MOST_CALLERS = 3  # in one label; objects that need more are numbered
@@ -81,8 +82,12 @@ class ObjectLabels:
         return Counter((self._objects.name[row], self.site(row)) for row in rows)
 
     @cached_property
-    def _place_of_context(self) -> Array:
-        return remap(self._profile.contexts.frame, self._code.place_of_frame)
+    def _by_context(self) -> tuple[Array, Array, Array]:
+        """Parents, addresses and places."""
+        contexts = self._profile.contexts
+        addresses = np.append(self._profile.frames.address, np.uint64(0))[contexts.frame]
+        places = remap(contexts.frame, self._code.place_of_frame)
+        return np.maximum(contexts.parent, ROOT), addresses, places
 
     def _label_namesakes(self, namesakes: list[int]) -> None:
         # An object that no report lists must not lengthen the label of one that is listed.
@@ -113,7 +118,7 @@ class ObjectLabels:
         if len(rows) == 1:
             return [(int(rows[0]), stem)]
         callers, order = self._differing_callers(rows)
-        places = {frame: self._code.place(frame) for frame in np.unique(callers).tolist()}
+        places = {frame: self._code.place(frame) for frame in distinct(callers).tolist()}
         chains = [
             tuple(str(places[frame]) for frame in frames if frame != NONE)
             for frames in callers[order].tolist()
@@ -141,9 +146,8 @@ class ObjectLabels:
 
         Also gives an order that follows the code, and so is the same in every run.
         """
-        contexts, frames = self._profile.contexts, self._profile.frames
-        parent = np.maximum(contexts.parent, ROOT)
-        addresses = np.append(frames.address, np.uint64(0))
+        contexts = self._profile.contexts
+        parent, addresses, places = self._by_context
         sites = self._objects.site[rows]
         cursor = np.maximum(self._objects.context[rows], ROOT)
         position = np.zeros(len(rows), np.uint64)
@@ -151,14 +155,14 @@ class ObjectLabels:
             inside = (contexts.frame[cursor] != sites) & (cursor != ROOT)
             if not inside.any():
                 break
-            position[inside] += addresses[contexts.frame[cursor[inside]]]
+            position[inside] += addresses[cursor[inside]]
             cursor[inside] = parent[cursor[inside]]
-        position += addresses[contexts.frame[cursor]]
+        position += addresses[cursor]
 
         callers = np.full((len(rows), _MOST_CALLERS), NONE)
         noted = np.zeros(len(rows), np.int64)
-        active, places = np.arange(len(rows)), self._place_of_context
-        _, groups = group_rows(remap(sites, self._code.place_of_frame))
+        active = np.arange(len(rows))
+        _, groups = group_rows(places[cursor])
         for _ in range(_FURTHEST):
             unfinished = np.bincount(groups, cursor[active] != ROOT) > 0
             tied = (np.bincount(groups) > 1) & unfinished
@@ -167,7 +171,7 @@ class ObjectLabels:
             if not len(active):
                 break
             cursor[active] = parent[cursor[active]]
-            position[active] += addresses[contexts.frame[cursor[active]]]
+            position[active] += addresses[cursor[active]]
             lines = places[cursor[active]]
             members, finer = group_rows(groups, lines)
             parted = np.bincount(groups[members])[groups] > 1

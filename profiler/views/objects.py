@@ -48,8 +48,9 @@ def build(query: Query) -> Report:
     kernel = query.values * query.code.is_kernel_context[sums.context]
     in_kernel = sum_by(sums.object, kernel, len(objects) + 1)
     accesses = Accesses(query)
+    own = query.only(np.isin(sums.object, chosen, kind="table"))
     rows = joined(
-        describe_objects(query, chosen),
+        describe_objects(own, chosen),
         query.cells(tally[chosen]),
         (
             {
@@ -60,7 +61,7 @@ def build(query: Query) -> Report:
             for row in chosen.tolist()
         ),
         accesses.cells(sums.object, len(objects), chosen),
-        _contexts(query, chosen),
+        _contexts(own, chosen),
         spread(query, sums.object, len(objects), chosen),
     )
     columns = [
@@ -86,10 +87,10 @@ def build(query: Query) -> Report:
             "hits, and not a memory problem."
         )
     title = f"Data objects by {query.subject}"
-    return Report(title, columns, rows, notes, details=_details(query, chosen))
+    return Report(title, columns, rows, notes, details=_details(own, chosen))
 
 
-def describe_objects(query: Query, chosen: Array, counted: Array | None = None) -> Iterator[Row]:
+def describe_objects(query: Query, chosen: Array, counted: Array | bool = True) -> Iterator[Row]:
     """What each object is, and the line that accesses it most among the `counted` sums."""
     profile, code, sums = query.profile, query.code, query.sums
     objects, allocations = profile.objects, profile.allocations
@@ -97,8 +98,8 @@ def describe_objects(query: Query, chosen: Array, counted: Array | None = None) 
         sum_by(allocations.context, column, len(profile.contexts) + 1)[:-1]
         for column in (allocations.blocks, allocations.bytes)
     )
-    groups = sums.object if counted is None else np.where(counted, sums.object, NONE)
-    hottest = query.heaviest(groups, chosen, query.access_lines)
+    own = query.only(np.isin(sums.object, chosen, kind="table") & counted)
+    hottest = own.heaviest(own.sums.object, chosen, own.access_lines)
     for row, (line, _) in zip(chosen.tolist(), hottest, strict=True):
         context, size = int(objects.context[row]), int(objects.size[row])
         is_counted = context > ROOT and blocks[context] > 0

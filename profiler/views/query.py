@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -28,6 +28,18 @@ _ENERGY = "microjoules"
 _USUAL_LINE = 64  # bytes, where the profile does not say
 
 
+# A page queries one profile many times, and a comparison two.
+@lru_cache(maxsize=2)
+def _names(profile: Profile) -> tuple[Code, ObjectLabels]:
+    code = Code(profile)
+    return code, ObjectLabels(profile, code)
+
+
+@lru_cache(maxsize=2)
+def _activity(profile: Profile) -> Activity:
+    return Activity(profile, _names(profile)[0])
+
+
 class Query:
     """`limit` is the number of rows wanted; None asks for all. `by` is a view's own option.
 
@@ -49,8 +61,7 @@ class Query:
         self.by = by
         self.condensed = condensed
         self.notes: list[str] = []  # what was left out
-        self.code = Code(profile)
-        self.labels = ObjectLabels(profile, self.code)
+        self.code, self.labels = _names(profile)
 
         events, sums = profile.events, profile.sums
         self.event = choose_event(profile, self.selection.event)
@@ -83,7 +94,7 @@ class Query:
         """The same query on some of its sums."""
         if kept.all():
             return self
-        part = copy.copy(self)
+        part, kept = copy.copy(self), np.flatnonzero(kept)
         if "accesses" in vars(self):
             part.accesses = self.accesses[0][kept], self.accesses[1][kept]
         part.rows = self.rows[kept]
@@ -126,9 +137,9 @@ class Query:
     def members(self) -> Members:
         return Members(self.profile, self.machines, self.by == "host")
 
-    @cached_property
+    @property
     def activity(self) -> Activity:
-        return Activity(self.profile, self.code)
+        return _activity(self.profile)
 
     @cached_property
     def accesses(self) -> tuple[Array, Array]:

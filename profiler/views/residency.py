@@ -93,11 +93,12 @@ def _contended(query: Query) -> Array:
     narrow = footprints.span <= _CONTENDED_SPAN
     hammered = sum_by(footprints.object, np.where(narrow, pairs, -pairs), count) >= 0
     written = np.zeros(count, bool)
-    written[profile.sums.object[np.append(profile.sites.is_store, False)[profile.sums.site]]] = True
-    users, _ = group_rows(profile.sums.object, profile.sums.thread)
-    objects, threads = profile.sums.object[users], profile.threads.take(profile.sums.thread[users])
+    sums = profile.sums
+    written[sums.object[np.append(profile.sites.is_store, False)[sums.site]]] = True
+    rows = np.flatnonzero((hammered & written)[sums.object])
+    users = rows[group_rows(sums.object[rows], sums.thread[rows])[0]]
+    objects, threads = sums.object[users], profile.threads.take(sums.thread[users])
     members, groups = group_rows(objects, threads.run, threads.pid)
     shared = np.zeros(count, bool)
     shared[objects[members[np.bincount(groups) > 1]]] = True
-    contended: Array = hammered & written & shared
-    return contended
+    return shared

@@ -1,6 +1,5 @@
 """Which samples a report is about: its metric and its filters."""
 
-import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from formats.grouping import sum_by
 from formats.profile import Profile
 from formats.table import NONE, Array
 from profiler.presentation.names import bare, fold
+from profiler.presentation.spelling import suggestion
 from profiler.views.code import Code
 from profiler.views.object_labels import ObjectLabels
 
@@ -99,8 +99,6 @@ def _match(noun: str, wanted: str, spellings: Sequence[tuple[str, ...]], weights
         return matched
     costliest = np.argsort(-weights, kind="stable")[: min(_CANDIDATES, int(sampled.sum()))]
     names = list(dict.fromkeys(bare(spellings[row][0]) for row in costliest.tolist()))
-    if close := difflib.get_close_matches(wanted, names):
-        remedy = f"did you mean {' or '.join(close)}?"
-    else:
+    if not (remedy := suggestion(wanted, names)):
         remedy = f"the costliest are {', '.join(names[:3])}" if names else "the profile has none"
     raise NoMatch(f"no {noun} in the profile matches '{wanted}'; {remedy}")

@@ -8,7 +8,6 @@ import numpy as np
 
 from formats.grouping import group_rows, sum_by
 from formats.table import NONE, Array
-from profiler.events.event import PAGE_FAULT
 from profiler.views.query import Query
 
 PARTS = 32  # of a block
@@ -70,7 +69,7 @@ class TouchIndex:
     def faults(self) -> Array:
         """The sums of page faults."""
         sums = self._profile.sums
-        return np.flatnonzero((self._profile.events.basis == PAGE_FAULT)[sums.event])
+        return np.flatnonzero((self._profile.events.basis == "page fault")[sums.event])
 
     def fault_sums(self, subject: int) -> Array:
         """Those of the object or, if it is part of a pool, perhaps of that pool."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from formats.grouping import sum_by
 from formats.table import Array
 
 
@@ -10,17 +11,26 @@ class Tree:
 
     def __init__(self, parent: Array) -> None:
         self.parent = parent
-        parents = parent.tolist()
-        sizes = [1] * len(parents)
-        for node in range(len(parents) - 1, 0, -1):
-            sizes[parents[node]] += sizes[node]
-        first, free = [0] * len(parents), [1] * len(parents)
-        for node in range(1, len(parents)):
-            first[node] = free[parents[node]]
-            free[node] = first[node] + 1
-            free[parents[node]] += sizes[node]
-        self.first = np.array(first)  # each node's place in preorder
-        self.past = self.first + sizes  # the place after its last descendant
+        # Pointer doubling: after n rounds a node has heard from all within 2^n levels of it.
+        # One more slot, which is its own parent, stands for what lies above the root.
+        count = len(parent)
+        jumps = [np.append(np.where(parent < 0, count, parent), count)]
+        while (jumps[-1] < count).any():
+            jumps.append(jumps[-1][jumps[-1]])
+        sizes = np.ones(count + 1, np.int64)
+        for above in jumps[:-1]:
+            sizes += sum_by(above, sizes, count + 1)
+        # A node comes after its parent and the subtrees of its elder siblings.
+        order = np.argsort(parent, kind="stable")
+        before = np.cumsum(sizes[order]) - sizes[order]
+        is_eldest = np.diff(parent[order], prepend=-2) != 0
+        first = np.zeros(count + 1, np.int64)
+        first[order] = 1 + before - np.maximum.accumulate(before * is_eldest)
+        first[0] = 0
+        for above in jumps[:-1]:
+            first += first[above]
+        self.first = first[:count]  # each node's place in preorder
+        self.past = self.first + sizes[:count]  # the place after its last descendant
 
     def inclusive(self, exclusive: Array) -> Array:
         """Each node's value, or row of values, with those of all its descendants."""
