@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from unwind.leb128 import signed, unsigned
+from unwind.leb128 import block, signed, unsigned
 
 
 class Saved(IntEnum):
@@ -77,7 +77,7 @@ def run(
             factored, at = signed(program, at)
             offset = factored * data_factor
         elif code == 0x0F:  # def_cfa_expression
-            base, at = _block(program, at)
+            base, at = block(program, at)
         else:
             register, at = unsigned(program, at)
             place, at = _place(code, program, at, data_factor, initial[2].get(register))
@@ -96,7 +96,7 @@ def _place(code: int, program: bytes, at: int, factor: int, initial: _Place) -> 
         factored, at = unsigned(program, at) if code in (0x05, 0x14) else signed(program, at)
         return (Saved.AT_OFFSET if code < 0x14 else Saved.IS_OFFSET, factored * factor), at
     if code in (0x10, 0x16):  # expression, val_expression
-        expression, at = _block(program, at)
+        expression, at = block(program, at)
         return (Saved.AT_EXPRESSION if code == 0x10 else Saved.IS_EXPRESSION, expression), at
     if code == 0x09:  # register
         register, at = unsigned(program, at)
@@ -120,8 +120,3 @@ def _with(saved: Places, register: int, place: _Place) -> Places:
     else:
         changed[register] = place
     return changed
-
-
-def _block(program: bytes, at: int) -> tuple[bytes, int]:
-    size, at = unsigned(program, at)
-    return program[at : at + size], at + size

@@ -22,3 +22,9 @@ def signed(data: bytes, at: int) -> tuple[int, int]:
     if data[end - 1] & 0x40:
         value -= 1 << 7 * (end - at)
     return value, end
+
+
+def block(data: bytes, at: int) -> tuple[bytes, int]:
+    """As many bytes as the number before them says."""
+    size, at = unsigned(data, at)
+    return bytes(data[at : at + size]), at + size

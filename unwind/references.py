@@ -7,10 +7,12 @@ from unwind.elf import LARGEST_COPY, PF_X, Elf
 from unwind.snapshots import Indices
 
 _SHORT_JUMP = 130  # bytes
+_LONGEST_MENTION = 6  # two bytes of opcode and four of operand
+_PART = 1 << 17  # bytes searched at a time, so that the working arrays stay in the cache
 
 
 class References:
-    """The addresses that an x86-64 binary mentions other than in calls, and some by chance."""
+    """The code addresses that an x86-64 binary mentions other than in calls, and a few more."""
 
     def __init__(self, elf: Elf, architecture_name: str) -> None:
         self._elf = elf
@@ -18,15 +20,19 @@ class References:
         size = sum(load.file_size for load in elf.loads)
         if architecture_name != "x86_64" or not 0 < size <= 2 * LARGEST_COPY:
             return
-        low, high = elf.loads[0].address, elf.loads[-1].address + elf.loads[-1].size
+        code = [load for load in elf.loads if load.flags & PF_X] or elf.loads
+        low, high = code[0].address, code[-1].address + code[-1].size
+        is_fixed = elf.loads[0].address > 0
         found = []
         for load in elf.loads:
-            data = elf.read(load.address, load.file_size)
-            # Pointers, relocations and exported symbols.
-            columns = [np.frombuffer(data, "<i8", len(data) // 8)]
-            if load.flags & PF_X and len(data) > 8:
-                columns += _operands(data, load.address % 2**62, is_at_fixed_address=low > 0)
-            found += [column[(column >= low) & (column < high)] for column in columns]
+            for start in range(0, load.file_size, _PART):
+                size = min(_PART + _LONGEST_MENTION - 1, load.file_size - start)
+                data, address = elf.read(load.address + start, size), load.address % 2**62 + start
+                # Pointers, relocations and exported symbols.
+                columns = [np.frombuffer(data, "<i8", len(data) // 8)]
+                if load.flags & PF_X and len(data) >= _LONGEST_MENTION:
+                    columns += _operands(data, address, is_fixed)
+                found += [column[(column >= low) & (column < high)] for column in columns]
         self._addresses = np.sort(np.concatenate(found))
 
     def mention(self, start: int, end: int) -> bool:
@@ -50,5 +56,6 @@ def _operands(code: bytes, address: int, is_at_fixed_address: bool) -> list[Indi
     places = np.flatnonzero(is_relative)
     columns = [operand[places] + (places + address + 6)]
     if is_at_fixed_address:
-        columns.append(operand)
+        # Aligned arrays compare several times faster.
+        columns += [np.frombuffer(code[at:], "<i4", (len(code) - at) // 4) for at in range(4)]
     return columns

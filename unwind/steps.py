@@ -8,9 +8,7 @@ from unwind.leb128 import signed
 
 # The kinds of step. Plain integers, since the hot loops compare them.
 PLAIN = 0  # the CFA is at an offset from the stack or frame pointer
-REALIGNED = (
-    1  # the CFA is stored at an offset from the frame pointer, which points at its old value
-)
+REALIGNED = 1  # the CFA is stored near the frame pointer, which points at its old value
 IN_LINK = 2  # as PLAIN, but the return address is still in the link register
 OUTERMOST = 3
 GENERAL = 4  # the rule itself is needed
@@ -34,7 +32,7 @@ class Reducer:
     """Holds an architecture's special registers by their DWARF numbers."""
 
     def __init__(self, architecture: Architecture) -> None:
-        to_dwarf = {perf: dwarf for dwarf, perf in architecture.from_dwarf.items()}
+        to_dwarf = architecture.to_dwarf
         self.architecture = architecture
         self.sp = to_dwarf[architecture.sp]
         self.fp = to_dwarf[architecture.frame_pointer]

@@ -204,7 +204,8 @@ def flow(code: NDArray[np.uint8], offsets: Indices, sizes: Indices) -> Flow:
     bits = np.where(always, 26, np.where(on_bit, 14, 19))
     distances = (np.where(always, words, words >> 5) << 64 - bits >> 64 - bits) * 4
     indirect = (words >> 25 == 0b1101011) & (words >> 21 & 1 == 0)  # br and ret, but not blr
-    return Flow(always | conditional | on_bit, distances, always | indirect)
+    jumps = (always | conditional | on_bit).nonzero()[0]
+    return Flow(jumps, (offsets + distances)[jumps], always | indirect)
 
 
 INSTRUCTION_SET = InstructionSet(

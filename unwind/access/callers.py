@@ -16,10 +16,10 @@ from unwind.access.study import Study
 from unwind.access.values import UNSAMPLED, Value, add, extend, is_narrow, of, opaque
 from unwind.architectures import Architecture
 from unwind.binary import Binary
+from unwind.calls import call_target
 from unwind.code_map import CodeMap
 from unwind.snapshots import Indices, Snapshots
 
-_FRAME_PROLOGUE = bytes.fromhex("55 4889e5")  # push rbp; mov rbp, rsp
 _PROLOGUE_END = 8  # bytes; endbr64 may come first
 
 
@@ -52,8 +52,9 @@ class Callers:
 
     def _study(self, site: int) -> Study | None:
         access = self._sites[site]
-        place = self._architecture.link is None and locate(access.binary, access.address)
-        if not place or _FRAME_PROLOGUE not in place[0].code[:_PROLOGUE_END]:
+        prologue = self._architecture.frame_prologue
+        place = prologue and locate(access.binary, access.address)
+        if not place or prologue not in place[0].code[:_PROLOGUE_END]:
             return None
         callee, index = place
         operand = callee.instruction(index).effect.operands[access.operand]
@@ -65,10 +66,7 @@ class Callers:
             if not (place := binary is access.binary and locate(binary, returned)):
                 return NOTHING
             caller, after = place
-            if (
-                self._architecture.call_target(binary.read(returned - 8, 8), returned)
-                != callee.start
-            ):
+            if call_target(binary, returned) != callee.start:
                 return NOTHING
             machine = caller.machine_before(after - 1)
             passed = machine.evaluate(address)

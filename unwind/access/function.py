@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from unwind.access.disassembler import decode, measure
+from unwind.access.disassembler import decode
 from unwind.access.instruction import Effect, Instruction, InstructionSet, instruction_set, unknown
 from unwind.access.machine import Machine
 from unwind.architectures import NAMES
@@ -21,27 +21,25 @@ LONGEST_RUN = 48  # instructions followed back in a straight line
 class Function:
     def __init__(self, isa: InstructionSet, start: int, code: bytes) -> None:
         self.isa, self.start, self.code = isa, start, code
-        sizes, skipped = measure(isa, code)
+        sizes = isa.sizes(code)
+        skipped = (sizes == 0).nonzero()[0].tolist()
+        if skipped:
+            sizes[skipped] = 1
         ends = sizes.cumsum()
         offsets = ends - sizes
-        flow = isa.flow(np.frombuffer(code + bytes(8), np.uint8), offsets, sizes)
-        sources = flow.jumps.nonzero()[0]
-        places = offsets[sources] + flow.distances[sources]
+        sources, places, stops = isa.flow(np.frombuffer(code + bytes(8), np.uint8), offsets, sizes)
         targets = offsets.searchsorted(places)
         inside = offsets.take(targets, mode="clip") == places
-        self._sources = sources[inside].astype(np.int32)
-        self._targets = targets[inside].astype(np.int32)
-
-        heads = np.ones(len(sizes) + 1, np.bool_)
-        heads[1:] = flow.stops
+        self._sources, self._targets = sources[inside], targets[inside]
+        self._jumps = sources
+        self._offsets = offsets.astype(np.int32).data
+        self._stops = stops.tobytes()
+        self._heads = bytearray(b"\1" + self._stops)
+        heads = np.frombuffer(self._heads, np.bool_)
         heads[self._targets] = True
         for index in skipped:
             # The decoder may stay out of step until an instruction's length has passed.
             heads[index : ends.searchsorted(ends[index] + isa.longest) + 1] = True
-        self._offsets = offsets.astype(np.int32).data
-        self._heads = heads.tobytes()
-        self._stops = flow.stops.tobytes()
-        self._jumps = flow.jumps.tobytes()
 
     def __len__(self) -> int:
         return len(self._offsets)
@@ -52,7 +50,8 @@ class Function:
         return index if index < len(self) and self.address(index) == address else None
 
     def address(self, index: int) -> int:
-        return self.start + (self._offsets[index] if index < len(self) else len(self.code))
+        offsets = self._offsets
+        return self.start + (offsets[index] if index < len(offsets) else len(self.code))
 
     def instruction(self, index: int) -> Instruction:
         return _instruction(self, index)
@@ -78,7 +77,7 @@ class Function:
     def branch_just_run(self, index: int) -> int | None:
         """The branch, taken or not, that is the only way to this instruction."""
         ways = self.predecessors(index)
-        return ways[0] if len(ways) == 1 and self._jumps[ways[0]] else None
+        return ways[0] if len(ways) == 1 and ways[0] in self._jumps else None
 
     @cached_property
     def branches(self) -> dict[int, int]:
@@ -95,11 +94,9 @@ class Function:
     def branches_to(self, index: int) -> list[int]:
         return self._arrivals.get(index, [])
 
-    def falls_into(self, index: int) -> bool:
-        return index > 0 and not self._stops[index - 1]
-
     def predecessors(self, index: int) -> list[int]:
-        return self.branches_to(index) + [index - 1] * self.falls_into(index)
+        falls_in = index > 0 and not self._stops[index - 1]
+        return self.branches_to(index) + [index - 1] * falls_in
 
     def successors(self, index: int) -> list[int]:
         following = [index + 1] if index + 1 < len(self) and not self._stops[index] else []
@@ -133,9 +130,10 @@ class Function:
 def _instruction(function: Function, index: int) -> Instruction:
     start, end = function.address(index), function.address(index + 1)
     code = function.code[start - function.start : end - function.start]
-    return decode(function.isa, code, start) or Instruction(
-        start, end - start, "(unknown)", _anything(function.isa.architecture.sp)
-    )
+    decoded = decode(function.isa, code, start)
+    if decoded and decoded.size == len(code):
+        return decoded
+    return Instruction(start, len(code), "(unknown)", _anything(function.isa.architecture.sp))
 
 
 @cache

@@ -47,23 +47,21 @@ class Instruction(NamedTuple):
 class Flow(NamedTuple):
     """How control leaves each instruction of a function, calls apart."""
 
-    jumps: Mask  # it may go to a fixed place
-    distances: Indices  # how many bytes from the instruction's start that place is
-    stops: Mask  # it never goes on to the next instruction
+    jumps: Indices  # those that may go to a fixed place
+    places: Indices  # for each of them, that place's offset in the function
+    stops: Mask  # for every instruction: it never goes on to the next
 
 
 class InstructionSet(NamedTuple):
     architecture: Architecture
     capstone: tuple[int, int]  # its cs_arch and cs_mode
-    longest: int  # bytes, of those that capstone knows
+    longest: int  # bytes, of an instruction that capstone knows
     system_calls: tuple[bytes, ...]
     # From the mnemonic, the operands' text and the next instruction's address.
     effect: Callable[[str, str, int], Effect]
     # From the code, padded, and each instruction's offset and size.
     flow: Callable[[NDArray[np.uint8], Indices, Indices], Flow]
-    sizes: Callable[[bytes], Indices] | None = (
-        None  # of each instruction, if that needs no decoding
-    )
+    sizes: Callable[[bytes], Indices]  # of each instruction in turn; 0 for a byte that is none
     repeat_prefixes: bytes = b""
     resume_flag: tuple[int, int] | None = None  # register and bit: the instruction is being retried
 

@@ -84,14 +84,14 @@ def _next_round(
     """Where a load feeds its own address round a loop, the address that it will use next."""
     if not function.may_loop(ran[0]):
         return []
-    way = function.path(ran[-1], ran[0], _LONGEST_SEARCH)
-    if not way:
-        return []
     loaded = {
         Atom(Kind.REGISTER, number)
         for number, value in past.registers.items()
         if any(atom.kind is Kind.LOAD and atom.inputs[0] == address for atom in atoms(value))
     }
+    way = function.path(ran[-1], ran[0], _LONGEST_SEARCH) if loaded else None
+    if not way:
+        return []
     machine, links = Machine(), []
     for instruction in map(function.instruction, way):
         for other in instruction.effect.operands:

@@ -155,7 +155,8 @@ def flow(code: NDArray[np.uint8], offsets: Indices, sizes: Indices) -> Flow:
     always = words >> 21 & 0x14 == 0x14
     spare = np.where(far, 38, 48)
     distances = (words & ~3) << spare >> spare
-    return Flow(far | near, distances, far | (near | indirect) & always)
+    jumps = (far | near).nonzero()[0]
+    return Flow(jumps, (offsets + distances)[jumps], far | (near | indirect) & always)
 
 
 INSTRUCTION_SET = InstructionSet(

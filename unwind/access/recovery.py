@@ -96,8 +96,7 @@ class Recovery:
         if not place or not (loop := innermost_loop(*place)):
             return 0
         function, here = place
-        way = [here, *loop.way(here, loop.head)[:-1]] if here != loop.head else []
-        ahead, strides, rows = Machine(map(function.instruction, way)), loop_strides(loop), []
+        ahead, strides, rows = loop.rest_of_round(here), loop_strides(loop), []
         for (index, position), address in loop.addresses.items():
             stride, _ = strides.get((index, position), (None, 1))
             if stride != ZERO:

@@ -22,7 +22,7 @@ from unwind.access.values import (
 
 _LONGEST_LOOP = 4000  # instructions
 _MOST_WAYS = 48  # round one loop
-_COUNTER_BITS = 32  # counters this wide are taken not to overflow
+COUNTER_BITS = 32  # counters this wide are taken not to overflow
 Place = tuple[int, int]  # an instruction and one of its operands
 
 
@@ -47,6 +47,11 @@ class Loop:
     def way(self, first: int, last: int) -> list[int]:
         """The instructions after `first`, up to and including `last`."""
         return self.function.path(first, last, len(self.body) + 1, self.body) or []
+
+    def rest_of_round(self, here: int) -> Machine:
+        """The state as the next round begins, in terms of that before the instruction `here`."""
+        way = [here, *self.way(here, self.head)[:-1]] if here != self.head else []
+        return Machine(map(self.function.instruction, way))
 
     def _inner_loops(self) -> frozenset[int]:
         rest, inner = self.body - {self.head}, set[int]()
@@ -100,14 +105,14 @@ class Loop:
         is_steady = all(rate == ZERO for rate in rates)
         if atom.kind is Kind.REGISTER or (atom.kind is Kind.LOAD and is_steady):
             following, *others = {
-                unextended(value, _COUNTER_BITS) for value in self._next_values(atom)
+                unextended(value, COUNTER_BITS) for value in self._next_values(atom)
             }
             step = add(following, of(atom), -1)
             if others or atom in atoms(step):
                 # It may instead be a copy of some other counter, one round behind.
                 return None if others or atom in atoms(following) else self.rate(following)
             return step if self.rate(step) == ZERO else None
-        if is_extension(atom, _COUNTER_BITS):
+        if is_extension(atom, COUNTER_BITS):
             return rates[0]
         if atom.kind is Kind.PRODUCT and not is_steady:
             for steady, moving in ((0, 1), (1, 0)):

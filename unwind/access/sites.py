@@ -1,9 +1,8 @@
 """An instruction's memory operand, as the rest of the profiler sees it."""
 
 from dataclasses import dataclass
-from functools import cache
 
-from unwind.access.instruction import Instruction, Operand
+from unwind.access.instruction import Instruction
 from unwind.architectures import architecture
 from unwind.binary import Binary
 
@@ -25,8 +24,8 @@ class AccessSite:
 
     @classmethod
     def of(cls, binary: Binary, instruction: Instruction, position: int) -> "AccessSite":
-        operand: Operand = instruction.effect.operands[position]
-        dwarf = _dwarf_numbers(binary.architecture)
+        operand = instruction.effect.operands[position]
+        dwarf = architecture(binary.architecture).to_dwarf
         return cls(
             binary,
             instruction.address,
@@ -35,14 +34,9 @@ class AccessSite:
             operand.width,
             operand.stored is not None,
             operand.is_atomic,
-            dwarf.get(operand.base),
-            dwarf.get(operand.index_register),
+            None if operand.base is None else dwarf.get(operand.base),
+            None if operand.index_register is None else dwarf.get(operand.index_register),
             operand.scale,
             operand.displacement,
             position,
         )
-
-
-@cache
-def _dwarf_numbers(name: str) -> dict[int | None, int]:
-    return {number: dwarf for dwarf, number in architecture(name).from_dwarf.items()}

@@ -7,20 +7,17 @@ import numpy as np
 
 from unwind.access.machine import Machine
 from unwind.access.recipes import Recipe, RecipeTable
-from unwind.access.rounds import Loop
+from unwind.access.rounds import COUNTER_BITS, Loop
 from unwind.access.solver import Solver
 from unwind.access.values import CONDITION, ZERO, Kind, Value, add, unextended
 from unwind.snapshots import Indices, Snapshots
 
-_COUNTER_BITS = 32
 _ENDLESS = 1 << 40
 
 
 def rounds_left(loop: Loop, here: int, snapshots: Snapshots) -> Indices:
     """For samples at the instruction `here`: those counts that can be told, to within a round."""
-    function = loop.function
-    way = [here, *loop.way(here, loop.head)[:-1]] if here != loop.head else []
-    ahead = Machine(map(function.instruction, way))
+    function, ahead = loop.function, loop.rest_of_round(here)
     table = RecipeTable(function.isa.architecture.ip)
 
     def measure(value: Value) -> Indices:
@@ -47,7 +44,7 @@ def _exit_tests(loop: Loop) -> list[tuple[Value, Value]]:
         if (atom := gap.atom) and atom.kind is Kind.OPAQUE and len(atom.inputs) == 2:
             left, right = atom.inputs
             gap = left if left == right else add(left, right, -1)
-        gap = unextended(gap, _COUNTER_BITS)
+        gap = unextended(gap, COUNTER_BITS)
         if (rate := loop.rate(gap)) and rate != ZERO:
             tests.append((gap, rate))
     return tests

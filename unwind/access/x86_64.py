@@ -3,10 +3,7 @@
 import re
 from functools import lru_cache
 
-import numpy as np
-from numpy.typing import NDArray
-
-from unwind.access.instruction import Effect, Flow, InstructionSet, Operand, unknown
+from unwind.access.instruction import Effect, InstructionSet, Operand, unknown
 from unwind.access.values import (
     BIAS,
     CONDITION,
@@ -23,8 +20,8 @@ from unwind.access.values import (
     register,
     wrap,
 )
+from unwind.access.x86_64_layout import flow, sizes
 from unwind.architectures.x86_64 import ARCHITECTURE, AX, BP, BX, CX, DI, DX, FLAGS, R8, R11, SI, SP
-from unwind.snapshots import Indices
 
 _VOLATILE = unknown(AX, CX, DX, SI, DI, *range(R8, R11 + 1))
 _HIGH_BYTE = 0  # in place of a size: ah and its kin
@@ -261,37 +258,13 @@ def effect(mnemonic: str, text: str, following: int) -> Effect:
     return _effect(mnemonic, text)
 
 
-_SHORT, _NEAR, _STOPS = 1, 2, 4
-_IS_PREFIX = np.isin(np.arange(256), (0x2E, 0x3E, 0xF2, 0xF3, *range(0x40, 0x50)))
-# By the first two bytes after any prefix, the second being the row.
-_OPCODES = np.zeros((256, 256), np.uint8)
-_OPCODES[:, 0x70:0x80] = _OPCODES[:, 0xE0:0xE4] = _SHORT
-_OPCODES[0x80:0x90, 0x0F] = _NEAR
-_OPCODES[:, 0xEB] = _SHORT | _STOPS
-_OPCODES[:, 0xE9] = _NEAR | _STOPS
-_OPCODES[:, [0xC2, 0xC3, 0xCC, 0xF4]] = _OPCODES[0x0B, 0x0F] = _STOPS  # ret, int3, hlt, ud2
-_OPCODES[np.arange(256) >> 3 & 7 == 4, 0xFF] = _STOPS  # an indirect jump
-
-
-def flow(code: NDArray[np.uint8], offsets: Indices, sizes: Indices) -> Flow:
-    def unaligned(kind: str) -> NDArray[np.integer]:
-        return np.ndarray(len(code) - 3, kind, code, strides=(1,))
-
-    opcodes = offsets + _IS_PREFIX[code[offsets]]
-    opcodes += _IS_PREFIX[code[opcodes]]
-    kinds = _OPCODES.ravel()[unaligned("<u2")[opcodes]]
-    last_word = unaligned("<i4")[offsets + sizes - 4]
-    short = code.view(np.int8)[offsets + sizes - 1]
-    distances = np.where(kinds & _SHORT, short, last_word) + sizes
-    return Flow(kinds & (_SHORT | _NEAR) != 0, distances, kinds & _STOPS != 0)
-
-
 INSTRUCTION_SET = InstructionSet(
     architecture=ARCHITECTURE,
     capstone=(3, 1 << 3),
     longest=15,
     system_calls=(b"\x0f\x05",),
     effect=effect,
+    sizes=sizes,
     flow=flow,
     repeat_prefixes=b"\xf2\xf3\x66",
     resume_flag=(FLAGS, 1 << 16),

@@ -32,6 +32,10 @@ class Architecture(NamedTuple):
     address_mask: int = -1  # clears the signature from a signed return address
 
     @property
+    def to_dwarf(self) -> dict[int, int]:
+        return {perf: dwarf for dwarf, perf in self.from_dwarf.items()}
+
+    @property
     def register_count(self) -> int:
         """The columns of `Snapshots.registers`: one more than the highest number sampled."""
         return self.register_mask.bit_length()

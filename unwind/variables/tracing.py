@@ -8,7 +8,7 @@ from math import gcd
 from typing import NamedTuple
 
 from unwind.access.function import Function as Code
-from unwind.access.values import BIAS, THREAD_POINTER, Atom, Value, is_narrow, opaque
+from unwind.access.values import BIAS, THREAD_POINTER, Atom, Value, is_narrow, of, opaque
 from unwind.access.values import Kind as AtomKind
 from unwind.cfi_program import Rule
 from unwind.variables.expressions import ABSOLUTE, CFA, THREAD
@@ -57,7 +57,7 @@ class Tracer:
         self.function, self.code = function, code
         self._frame_rule, self._static_at = functools.cache(frame_rule), static_at
         self._architecture = code.isa.architecture
-        self._dwarf = {perf: dwarf for dwarf, perf in self._architecture.from_dwarf.items()}
+        self._dwarf = self._architecture.to_dwarf
         self.argument, self.result = (
             self._architecture.from_dwarf[each] for each in CONVENTIONS[self._architecture.name]
         )
@@ -174,7 +174,7 @@ class Tracer:
         if atom.kind is AtomKind.REGISTER:
             if atom.detail in (BIAS, THREAD_POINTER):
                 return Fixed(ABSOLUTE if atom.detail == BIAS else THREAD, 0)
-            frame = self.slot(Value(0, frozenset({(atom, 1)})), index)
+            frame = self.slot(of(atom), index)
             return frame or self._origin(atom.detail, index)
         if atom.kind is not AtomKind.LOAD or atom.detail != 64:
             return None
@@ -204,7 +204,7 @@ class Tracer:
             unnamed = unnamed or known
             if here == 0:
                 results.append(None)
-            for before in code.branches_to(here) + [here - 1] * code.falls_into(here):
+            for before in code.predecessors(here):
                 if (written := self.written(holder, before)) is None:
                     if before not in seen:
                         seen.add(before)
