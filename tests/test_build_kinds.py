@@ -7,8 +7,10 @@ import subprocess
 import pytest
 
 from profiler.views.registry import build_view
+from tests.live import start
 from tests.recorded_stacks import RecordedStacks
-from tests.support import PROGRAMS, hpcprof, line_of, tool
+from tests.split_dwarf import packaged
+from tests.support import PROGRAMS, hpcprof, line_of, rows, tool
 from unwind.binary import Binary
 
 CHASE = "stacks/chase.c"
@@ -57,7 +59,21 @@ def test_compiler_and_linker_options(build, recorded, flags):
     stacks = recorded(build(CHASE, *options, compiler=compiler))
     is_sanitized = "sanitize" in flags
     assert_fully_named(stacks, 0.1 if is_sanitized else 0.5)
-    assert is_sanitized or stacks.on_object("table") > 0.4
+    assert stacks.on_object("table") > (0.01 if is_sanitized else 0.4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "packer"), [("gcc -gdwarf-4", "dwp"), ("clang -gdwarf-5", "llvm-dwp")]
+)
+def test_split_debug_information_in_a_package(build, record, tmp_path, flags, packer):
+    compiler, version = flags.split()
+    program = build("structures.c", version, "-gsplit-dwarf", "-pthread", compiler=compiler)
+    profile = record(packaged(program, packer, tmp_path))
+    sampled = {(it["object"], it["field"]) for it in rows(profile, "fields") if it["samples"]}
+    assert {("swarm", "particle.position.y"), ("fixed", "particle.mass")} <= sampled
+    sites = {it["object"]: it["object_site"] for it in rows(profile, "objects")}
+    # This one lies above an inlined wrapper, which only the package tells of.
+    assert sites["m->pressure"] == f"structures.c:{line_of('structures.c', 'allocates pressure')}"
 
 
 def test_no_debug_information(build, recorded):
@@ -68,10 +84,10 @@ def test_no_debug_information(build, recorded):
 
 def test_stripped(build, recorded):
     symbols = Binary.open(str(build(CHASE))).function_symbols()
-    start = {symbols.name(index): at for index, at in enumerate(symbols.starts.tolist())}
+    starts = {symbols.name(index): at for index, at in enumerate(symbols.starts.tolist())}
     stacks = recorded(build(CHASE, "-s"))
     assert "chase is stripped" in "".join(build_view("functions", stacks.profile).warnings)
-    assert stacks.through(f"chase+{start['main']:#x}", f"chase+{start['chase']:#x}") > 0.5
+    assert stacks.through(f"chase+{starts['main']:#x}", f"chase+{starts['chase']:#x}") > 0.5
 
 
 def test_a_separate_debug_file_in_a_folder_with_an_awkward_name(build, recorded, tmp_path):
@@ -88,9 +104,33 @@ def test_a_separate_debug_file_in_a_folder_with_an_awkward_name(build, recorded,
     assert stacks.on_object("table") > 0.4
 
 
+def test_a_debug_file_found_by_build_id(build, tmp_path):
+    program, name = tmp_path / "chase", Binary.open(str(build(CHASE))).build_id
+    (tmp_path / name[:2]).mkdir()
+    debug = tmp_path / name[:2] / f"{name[2:]}.debug"
+    subprocess.run([tool("objcopy"), "--only-keep-debug", build(CHASE), debug], check=True)
+    subprocess.run([tool("objcopy"), "--strip-all", build(CHASE), program], check=True)
+    installed = [
+        tool("bwrap"),
+        "--dev-bind",
+        "/",
+        "/",
+        "--bind",
+        tmp_path,
+        "/usr/lib/debug/.build-id",
+    ]
+    with start(tmp_path / "run", program, through=installed) as front:
+        assert front.communicate()[0] == "done\n"
+    stacks = RecordedStacks(tmp_path / "run")
+    assert_fully_named(stacks)
+    assert stacks.on_object("table") > 0.4
+
+
 def test_started_through_the_loader(build, recorded):
     loader = bytes(Binary.open(str(build(CHASE))).section(".interp")).rstrip(b"\0").decode()
-    assert_fully_named(recorded(loader, build(CHASE)))
+    stacks = recorded(loader, build(CHASE))
+    assert_fully_named(stacks)
+    assert stacks.on_object("table") > 0.4
 
 
 @pytest.mark.parametrize("afterwards", ['rm "$1"', 'cp "$2" "$1"', 'rm "$1"; cp "$2" "$1"'])
@@ -115,6 +155,17 @@ def test_deleted_as_it_starts(build, recorded, tmp_path):
     assert_fully_named(recorded(build(CHASE, source)))
 
 
+def test_rebuilt_as_it_starts(build, recorded, tmp_path):
+    source = tmp_path / "replace.c"
+    source.write_text(
+        "#include <stdio.h>\n"
+        "__attribute__((constructor)) static void swap(int n, char **a) { rename(a[1], a[0]); }\n"
+    )
+    stacks = recorded(build(CHASE, source), shutil.copy(build("stacks/two_callers.c"), tmp_path))
+    assert_fully_named(stacks)
+    assert stacks.on_object("table") > 0.4 and "large" not in stacks.profile.functions.name
+
+
 def test_overwritten_between_two_runs_with_no_build_id(build, recorded, tmp_path):
     plain = "-Wl,--build-id=none"
     program = shutil.copy(build(CHASE, plain), tmp_path)
@@ -135,6 +186,8 @@ def test_rust(recorded, tmp_path, mangling):
     stacks = run_both_ways(recorded, program)
     method = "<chase::maze::Table<u32>>::chase" if mangling else "chase::maze::Table<T>::chase"
     assert stacks.through("chase::main", method) > 0.3
+    hottest = build_view("objects", stacks.profile).rows[0]
+    assert hottest["object_site"] == f"chase.rs:{line_of('stacks/chase.rs', 'the allocation')}"
 
 
 @pytest.mark.parametrize("stripped", [False, True])
@@ -146,3 +199,4 @@ def test_go(recorded, tmp_path, stripped):
     stacks = run_both_ways(recorded, program)
     assert stacks.through("main.chase") > 0.3
     assert stripped or stacks.on_object("main.table") > 0.3
+    assert "link it dynamically" not in "".join(stacks.profile.notes.text)

@@ -149,6 +149,14 @@ class Binary(Elf):
             return self
         return self._debug_file if self._debug_file and self._debug_file._has_dwarf() else None
 
+    @cached_property
+    def package(self) -> "Binary | None":
+        """The .dwp file into which its split DWARF was gathered."""
+        for owner in filter(None, (self, self.debug)):
+            with suppress(BadBinary):
+                return Binary.open(owner.path + ".dwp")
+        return None
+
     def _has_dwarf(self) -> bool:
         return ".debug_info" in self.sections or ".zdebug_info" in self.sections
 

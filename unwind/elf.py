@@ -146,13 +146,17 @@ class Elf:
     def section(self, name: str) -> Bytes | None:
         """A section's contents, decompressed; None if it is absent or damaged."""
         if name not in self._contents:
-            self._contents[name] = self._read_section(name)
+            section = self.sections.get(name) or self.sections.get(".z" + name[1:])
+            self._contents[name] = section and self._read_section(name, section)
         return self._contents[name]
 
-    def _read_section(self, name: str) -> Bytes | None:
-        section = self.sections.get(name) or self.sections.get(".z" + name[1:])
-        if section is None:
-            return None
+    def joined(self, name: str) -> bytes:
+        """All sections of this name, end to end: a file that is not linked may have several."""
+        names = (name, ".z" + name[1:])
+        parts = (self._read_section(name, it) for each, it in self.section_list if each in names)
+        return b"".join(filter(None, parts))
+
+    def _read_section(self, name: str, section: Section) -> Bytes | None:
         data = self.file.read(section.offset, section.size)
         if len(data) < section.size:
             return None

@@ -33,7 +33,7 @@ def line_reader(binary: Binary) -> LineReader | None:
     has_symbolic = find_spec("symbolic") is not None
     if not has_symbolic or size > _TOO_LARGE_TO_CONVERT or _is_split(debug):
         with suppress(OSError):
-            return LlvmReader(debug)
+            return LlvmReader(debug, binary.package)
     return SymbolicReader(debug, size >= _WORTH_CACHING) if has_symbolic else None
 
 
@@ -76,15 +76,16 @@ class SymbolicReader:
 class LlvmReader:
     """Keeps one llvm-symbolizer running, since loading a binary costs more than any query."""
 
-    def __init__(self, debug: Binary) -> None:
+    def __init__(self, debug: Binary, package: Binary | None = None) -> None:
+        files = {"obj": debug.file} | ({"dwp": package.file} if package else {})
         command = ["llvm-symbolizer", "--no-demangle"]
-        command += [f"--obj={debug.file.location}", f"--dwp={debug.path}.dwp"]
+        command += [f"--{option}={file.location}" for option, file in files.items()]
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            pass_fds=[debug.file.descriptor],
+            pass_fds=[file.descriptor for file in files.values()],
             env=os.environ | {"DEBUGINFOD_URLS": "", "LLVM_SYMBOLIZER_OPTS": ""},
             process_group=0,  # Ctrl-C is for the program
         )

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 from unwind.dwarf_names import AT, FORM, TAG
-from unwind.leb128 import signed, unsigned
+from unwind.leb128 import block, signed, unsigned
 
 _TEXT = re.compile(rb"[^\0]*")
 
@@ -70,6 +70,11 @@ class At(IntEnum):
     RANGE_LISTS_BASE = AT["rnglists_base"]
     SPLIT_FILE = AT["dwo_name"]
     LOCATION_LISTS_BASE = AT["loclists_base"]
+    # Split DWARF 4 is an extension, with numbers of its own.
+    GNU_SPLIT_FILE = AT["GNU_dwo_name"]
+    GNU_SPLIT_ID = AT["GNU_dwo_id"]
+    GNU_ADDRESS_BASE = AT["GNU_addr_base"]
+    GNU_RANGES_BASE = AT["GNU_ranges_base"]
 
 
 IMPLICIT_CONSTANT, FLAG_PRESENT = FORM["implicit_const"], FORM["flag_present"]
@@ -78,8 +83,8 @@ STRING, STRING_OFFSET, LINE_STRING_OFFSET = FORM["string"], FORM["strp"], FORM["
 SHARED_REFERENCE, SHARED_STRING_OFFSET = FORM["GNU_ref_alt"], FORM["GNU_strp_alt"]
 LIST_INDEXES = FORM.each("loclistx rnglistx")
 LOCAL_REFERENCES = FORM.each("ref1 ref2 ref4 ref8 ref_udata")
-STRING_INDEXES = FORM.each("strx strx1 strx2 strx3 strx4")
-ADDRESS_INDEXES = FORM.each("addrx addrx1 addrx2 addrx3 addrx4")
+STRING_INDEXES = FORM.each("strx strx1 strx2 strx3 strx4 GNU_str_index")
+ADDRESS_INDEXES = FORM.each("addrx addrx1 addrx2 addrx3 addrx4 GNU_addr_index")
 
 _WIDTHS = {
     **dict.fromkeys((FLAG_PRESENT, IMPLICIT_CONSTANT), 0),
@@ -110,19 +115,15 @@ def string(data: bytes, position: int) -> tuple[str, int]:
     return found[0].decode(errors="replace"), found.end() + 1
 
 
-def fixed(width: int) -> Reader:
-    return lambda data, position: (number(data, position, width), position + width)
+def counted(width: int) -> Reader:
+    """For a block whose length comes first, in so many bytes."""
 
-
-def counted(read_length: Reader) -> Reader:
     def read(data: bytes, position: int) -> tuple[bytes, int]:
-        length, start = read_length(data, position)
-        return bytes(data[start : start + length]), start + length
+        end = position + width + number(data, position, width)
+        return bytes(data[position + width : end]), end
 
     return read
 
-
-block = counted(unsigned)
 
 VARIABLE_FORMS: dict[int, Reader] = {
     **dict.fromkeys(FORM.each("udata ref_udata strx addrx loclistx rnglistx"), unsigned),
@@ -131,7 +132,7 @@ VARIABLE_FORMS: dict[int, Reader] = {
     STRING: string,
     FORM["block"]: block,
     FORM["exprloc"]: block,
-    FORM["block1"]: counted(fixed(1)),
-    FORM["block2"]: counted(fixed(2)),
-    FORM["block4"]: counted(fixed(4)),
+    FORM["block1"]: counted(1),
+    FORM["block2"]: counted(2),
+    FORM["block4"]: counted(4),
 }

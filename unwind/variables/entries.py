@@ -5,17 +5,15 @@ for one C++ unit. Here an entry that is not wanted costs one addition in most ca
 """
 
 import bisect
-import os
-from collections.abc import Callable, Container, Iterator
-from contextlib import suppress
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import Any
 
-from unwind.binary import BadBinary, Binary
 from unwind.dwarf_names import FORM, UNIT_TYPE
 from unwind.leb128 import signed, unsigned
 from unwind.variables import encoding
 from unwind.variables.encoding import At, Reader, number, string
+from unwind.variables.split_files import Sections, SplitFiles
 
 _TYPE_UNITS = UNIT_TYPE.each("type split_type")
 _SPLIT_UNITS = UNIT_TYPE.each("skeleton split_compile")
@@ -113,27 +111,28 @@ class Entry:
 
 
 class Unit:
-    def __init__(self, info: "DebugInfo", start: int) -> None:
+    def __init__(self, info: "DebugInfo", start: int, section: str = ".debug_info") -> None:
         self.info, self.start = info, start
-        self.data = data = info.section(".debug_info")
+        self.data = data = info.section(section)
         self.offset_size, position, self.end = read_length(data, start)
         self.widths = encoding.fixed_widths(self.offset_size)
         self.version = number(data, position, 2)
-        self.signature = self.type_offset = self._split_id = None
+        self.signature = self.type_offset = self._header_id = None
         if self.version >= 5:
             kind = data[position + 2]
             table = number(data, position + 4, self.offset_size)
             position += 4 + self.offset_size
-            if kind in _TYPE_UNITS:
-                self.signature = number(data, position, 8)
-                self.type_offset = start + number(data, position + 8, self.offset_size)
-                position += 8 + self.offset_size
-            elif kind in _SPLIT_UNITS:
-                self._split_id = number(data, position, 8)
-                position += 8
         else:
+            kind = UNIT_TYPE["type" if section == ".debug_types" else "compile"]
             table = number(data, position + 2, self.offset_size)
             position += 3 + self.offset_size
+        if kind in _TYPE_UNITS:
+            self.signature = number(data, position, 8)
+            self.type_offset = start + number(data, position + 8, self.offset_size)
+            position += 8 + self.offset_size
+        elif kind in _SPLIT_UNITS:
+            self._header_id = number(data, position, 8)
+            position += 8
         self._root = position
         self.abbreviations = _Abbreviations(info.section(".debug_abbrev"), table, self.widths)
         self._entries: dict[int, Entry] = {}
@@ -143,15 +142,34 @@ class Unit:
     def root(self) -> Entry:
         return self.entry(self._root)
 
+    @property
+    def _split_id(self) -> int:
+        return self._header_id or self.root.own(At.GNU_SPLIT_ID) or 0
+
+    @property
+    def split_source(self) -> tuple[int, str, str] | None:
+        """Under -gsplit-dwarf this one is a skeleton. The id, folder and file of the rest."""
+        root = self.root
+        if name := root.own(At.SPLIT_FILE) or root.own(At.GNU_SPLIT_FILE):
+            return self._split_id, root.own(At.BUILD_DIRECTORY) or "", name
+        return None
+
     @cached_property
     def in_full(self) -> "Unit":
-        """Under -gsplit-dwarf this one is a skeleton, and the rest is in a file that it names."""
-        root = self.root
-        if At.SPLIT_FILE not in root.raw or self.info.skeleton:
-            return self
-        path = os.path.join(root.own(At.BUILD_DIRECTORY) or "", root.own(At.SPLIT_FILE))
-        units = DebugInfo(_split_sections(path), skeleton=self).units()
-        return next((unit for unit in units if unit._split_id == self._split_id), self)
+        """The unit that a skeleton stands for, if it can be found."""
+        source, files = self.split_source, self.info.split_files
+        for sections in files.of_unit(*source) if source and files else ():
+            for unit in DebugInfo(sections, skeleton=self).units():
+                if unit._split_id == self._split_id:
+                    return unit
+        return self
+
+    @property
+    def address_table(self) -> int | None:
+        """Where its part of .debug_addr begins."""
+        raw = self.root.raw
+        found = raw.get(At.ADDRESS_BASE) or raw.get(At.GNU_ADDRESS_BASE)
+        return int(found[1]) if found else None
 
     @property
     def base_address(self) -> int:
@@ -161,6 +179,8 @@ class Unit:
         """A split file has one table of each kind, which begins after its header."""
         if not self.info.skeleton:
             return int(self.root.raw[base][1])
+        if self.version < 5:
+            return 0
         lengths = 4 if self.offset_size == 4 else 12
         return lengths + (4 if base == At.STRING_OFFSETS_BASE else 8)
 
@@ -242,12 +262,15 @@ class Unit:
                 return info.type_with(value)
         return self.address(value) if form in encoding.ADDRESS_INDEXES else value
 
-    def indexed(self, section: str, base: At, index: int, width: int = 0) -> int:
-        width = width or self.offset_size
+    def indexed(self, section: str, base: At, index: int) -> int:
+        width = self.offset_size
         return number(self.info.section(section), self.table_start(base) + index * width, width)
 
     def address(self, index: int) -> int:
-        return (self.info.skeleton or self).indexed(".debug_addr", At.ADDRESS_BASE, index, 8)
+        linked = self.info.skeleton or self
+        return number(
+            linked.info.section(".debug_addr"), (linked.address_table or 0) + 8 * index, 8
+        )
 
 
 class DebugInfo:
@@ -255,20 +278,19 @@ class DebugInfo:
 
     def __init__(
         self,
-        section: Callable[[str], bytes],
+        section: Sections,
         shared: "DebugInfo | None" = None,
+        split_files: SplitFiles | None = None,
         skeleton: Unit | None = None,
     ) -> None:
-        self.section, self.shared, self.skeleton = section, shared, skeleton
+        self.section, self.shared = section, shared
+        self.split_files, self.skeleton = split_files, skeleton
         self._units: dict[int, Unit] = {}
+        self._packaged_types: dict[int, Unit | None] = {}
 
     @cached_property
     def _starts(self) -> list[int]:
-        data, starts, position = self.section(".debug_info"), [], 0
-        while position < len(data):
-            starts.append(position)
-            position = read_length(data, position)[2]
-        return starts
+        return list(_unit_starts(self.section(".debug_info")))
 
     def units(self) -> Iterator[Unit]:
         return map(self.unit_holding, self._starts)
@@ -279,22 +301,36 @@ class DebugInfo:
             self._units[start] = Unit(self, start)
         return self._units[start]
 
+    def split_sizes(self) -> Iterator[int]:
+        for unit in self.units():
+            if self.split_files and (source := unit.split_source):
+                yield self.split_files.size(*source)
+
     @cached_property
     def _type_units(self) -> dict[int | None, Unit]:
-        return {unit.signature: unit for unit in self.units()}
+        starts = _unit_starts(self.section(".debug_types"))
+        older = (Unit(self, start, ".debug_types") for start in starts)
+        return {unit.signature: unit for unit in (*self.units(), *older)}
 
     def type_with(self, signature: int) -> Entry | None:
         unit = self._type_units.get(signature)
+        if unit is None and self.skeleton:
+            unit = self.skeleton.info._packaged_type(signature, self.skeleton)
         return unit.entry(unit.type_offset) if unit and unit.type_offset else None
 
+    def _packaged_type(self, signature: int, user: Unit) -> Unit | None:
+        if signature not in self._packaged_types:
+            sections = self.split_files and self.split_files.of_type(signature)
+            units = DebugInfo(sections, skeleton=user)._type_units if sections else {}
+            self._packaged_types[signature] = units.get(signature)
+        return self._packaged_types[signature]
 
-def _split_sections(path: str) -> Callable[[str], bytes]:
-    """Copied, so that a program of many files holds no descriptor for each."""
-    sections = {}
-    with suppress(BadBinary):
-        file = Binary.open(path)
-        sections = {name: bytes(file.section(name) or b"") for name in file.sections}
-    return lambda name: sections.get(f"{name}.dwo", b"")
+
+def _unit_starts(data: bytes) -> Iterator[int]:
+    position = 0
+    while position < len(data):
+        yield position
+        position = read_length(data, position)[2]
 
 
 def read_length(data: bytes, position: int) -> tuple[int, int, int]:

@@ -13,7 +13,7 @@ CFA, ABSOLUTE, THREAD, FRAME_BASE = -1, -2, -3, -4
 
 _LITERALS, _REGISTERS, _BASED = (OP.span(f"{it}0", f"{it}31") for it in ("lit", "reg", "breg"))
 _CONSTANT_WIDTHS = {OP[f"const{width}u"]: width for width in (1, 2, 4, 8)}
-_INDEXED = OP.each("addrx constx")
+_INDEXED = OP.each("addrx constx GNU_addr_index GNU_const_index")
 _THREAD_LOCAL = OP.each("form_tls_address GNU_push_tls_address")
 _WITH_BLOCK = OP.each("implicit_value entry_value GNU_entry_value")
 _WITHOUT_OPERAND = {

@@ -5,6 +5,7 @@ import os
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import accumulate
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 from unwind.access.function import locate
@@ -14,18 +15,20 @@ from unwind.elf import string_at
 from unwind.symbol_table import entries
 from unwind.variables import statements
 from unwind.variables.declarations import Named, contents, resolve
-from unwind.variables.encoding import At, Tag
+from unwind.variables.encoding import At, Tag, string
 from unwind.variables.entries import DebugInfo, Entry
 from unwind.variables.expressions import CFA, THREAD
 from unwind.variables.pointers import Pointer
 from unwind.variables.receivers import Course, Follower
 from unwind.variables.scopes import Functions, Variable
+from unwind.variables.split_files import Sections, SplitFiles
 from unwind.variables.statics import Placed, Statics
 from unwind.variables.tracing import CONVENTIONS, Fixed, Traced, Tracer
 from unwind.variables.types import VOID, Kind, Type, is_fortran, is_reserved
 
 # What reading damaged DWARF can raise. The answer is then that nothing is known.
 DAMAGE = (LookupError, ValueError, TypeError, AttributeError, RecursionError, struct.error)
+_SMALL = 2 << 20  # bytes of .debug_info, as stored
 _PT_TLS, _STT_TLS = 7, 6
 
 _Arguments = ParamSpec("_Arguments")
@@ -63,7 +66,7 @@ class Reception(NamedTuple):
 class Variables:
     def __init__(self, binary: Binary, debug: Binary) -> None:
         self._binary, self._debug = binary, debug
-        info = _debug_info(debug, _shared_info(debug))
+        self._info = info = DebugInfo(_sections(debug), _shared_info(debug), SplitFiles(binary))
         self._functions, self._statics = Functions(info), Statics(info)
         self._courses: dict[int, Course] = {}
 
@@ -73,6 +76,17 @@ class Variables:
         """None for a binary without DWARF."""
         debug = binary.debug if binary.architecture != "other" else None
         return Variables(binary, debug) if debug else None
+
+    @functools.cached_property
+    def is_small(self) -> bool:
+        """Whether there are only a few units, all quick to read. Split ones count too."""
+        stored = self._debug.sections.get(".debug_info")
+        if stored is None or stored.size > _SMALL:
+            return False
+        with suppress(*DAMAGE):
+            sizes = accumulate(self._info.split_sizes(), initial=stored.size)
+            return all(size <= _SMALL for size in sizes)
+        return False
 
     @_unless_damaged
     def accessed(self, instruction: int, operand: int = 0) -> Pointer | None:
@@ -145,7 +159,7 @@ class Variables:
         if not function:
             return []
         described = architecture(self._binary.architecture)
-        sp = next(n for n, perf in described.from_dwarf.items() if perf == described.sp)
+        sp = described.to_dwarf[described.sp]
         bases = {CFA: (CFA, 0), sp: (sp, 0)}
         if rule and isinstance(rule.cfa_base, int):
             bases[rule.cfa_base] = (CFA, -rule.cfa_offset)
@@ -185,10 +199,15 @@ class Variables:
         else:  # it follows two words of the C library's
             first = 16 + (block.address - 16) % alignment
         symbols = entries(self._debug, ".symtab")
-        for start, size in symbols[symbols["info"] & 15 == _STT_TLS][["value", "size"]].tolist():
+        symbols = symbols[symbols["info"] & 15 == _STT_TLS]
+        for name, start, size in symbols[["name", "value", "size"]].tolist():
             if 0 <= offset - first - start < size:
-                for variable, _ in self._statics.within(start, size, THREAD):
-                    return Placed(variable, first + start)
+                symbol, _ = string(_sections(self._debug)(".strtab"), name)
+                # In split DWARF, GCC gives the address of the initial value for the offset.
+                for described in (start, block.address + start):
+                    for variable, _ in self._statics.within(described, size, THREAD):
+                        if variable.name in symbol or is_fortran(variable.entry):
+                            return Placed(variable, first + start)
         return None
 
     def _static_at(self, fixed: Fixed) -> Pointer | None:
@@ -249,8 +268,8 @@ def _is_raw(pointer: Type) -> bool:
     return pointer.kind is Kind.POINTER and pointer.target.is_untyped
 
 
-def _debug_info(debug: Binary, shared: DebugInfo | None = None) -> DebugInfo:
-    return DebugInfo(lambda name: cast(bytes, debug.section(name) or b""), shared)
+def _sections(debug: Binary) -> Sections:
+    return lambda name: cast(bytes, debug.section(name) or b"")
 
 
 def _shared_info(debug: Binary) -> DebugInfo | None:
@@ -260,5 +279,5 @@ def _shared_info(debug: Binary) -> DebugInfo | None:
         with suppress(BadBinary):
             shared = Binary.open(os.path.join(os.path.dirname(os.path.realpath(debug.path)), name))
             if shared.build_id == link.partition(b"\0")[2].hex():
-                return _debug_info(shared)
+                return DebugInfo(_sections(shared))
     return None

@@ -3,17 +3,18 @@
 import struct
 from collections.abc import Iterator
 
-from unwind.leb128 import unsigned
+from unwind.leb128 import block, unsigned
 from unwind.variables import encoding
-from unwind.variables.encoding import At, block, number
+from unwind.variables.encoding import At, number
 from unwind.variables.entries import Entry, Unit
 
 Span = tuple[int, int]
 Located = tuple[int, int, bytes]
 
 _NEW_BASE = (1 << 64) - 1
+_START_AND_END, _START_AND_LENGTH = 2, 3
 _PAIR = struct.Struct("<QQ")
-_short_block = encoding.counted(encoding.fixed(2))
+_short_block = encoding.counted(2)
 
 
 def spans(entry: Entry) -> list[Span]:
@@ -41,6 +42,11 @@ def locations(variable: Entry, scope: list[Span]) -> list[Located]:
 def _read_list(entry: Entry, attribute: At) -> Iterator[Located]:
     unit, (form, position) = entry.unit, entry.raw[attribute]
     located = attribute == At.LOCATION
+    if unit.version < 5 and (skeleton := unit.info.skeleton):
+        if located:
+            return _split_version_4(unit, unit.info.section(".debug_loc"), position)
+        position += skeleton.root.own(At.GNU_RANGES_BASE) or 0
+        unit = skeleton  # ranges stay in the linked file
     if unit.version < 5:
         data = unit.info.section(".debug_loc" if located else ".debug_ranges")
         return _version_4(unit, data, position, located)
@@ -61,6 +67,20 @@ def _version_4(unit: Unit, data: bytes, position: int, located: bool) -> Iterato
         if located:
             expression, position = _short_block(data, position)
         yield base + pair[0], base + pair[1], expression
+
+
+def _split_version_4(unit: Unit, data: bytes, position: int) -> Iterator[Located]:
+    """Of the kinds of entry that the extension defines, compilers write only these two."""
+    while (kind := data[position]) in (_START_AND_END, _START_AND_LENGTH):
+        first, position = unsigned(data, position + 1)
+        low = unit.address(first)
+        if kind == _START_AND_END:
+            last, position = unsigned(data, position)
+            high = unit.address(last)
+        else:
+            high, position = low + number(data, position, 4), position + 4
+        expression, position = _short_block(data, position)
+        yield low, high, expression
 
 
 def _version_5(unit: Unit, data: bytes, position: int, located: bool) -> Iterator[Located]:

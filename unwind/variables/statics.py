@@ -2,10 +2,13 @@
 
 import bisect
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from unwind.variables import expressions
 from unwind.variables.encoding import At, Tag
@@ -30,6 +33,7 @@ class Statics:
         self._info = info
         self._located: dict[Unit, list[int]] = {}  # the offsets of its variables
         self._functions: dict[Unit, list[int]] = {}  # their offsets
+        self._placed: dict[tuple[Unit, int], dict[int, Placed]] = {}
         self._found: dict[tuple[int, int], list[Placed]] = {}
         self._named: dict[Unit, dict[str, Variable | None]] = {}
 
@@ -64,24 +68,30 @@ class Statics:
                     continue
                 if not is_fortran(placed[start].variable.entry):
                     return [placed[start]]
-            if start in (placed := _placed(unit, offsets, base)):
+            if (unit, base) not in self._placed:
+                self._placed[unit, base] = _placed(unit, offsets, base)
+            if start in (placed := self._placed[unit, base]):
                 return [placed[each] for each in sorted(placed) if start <= each < start + size]
         return []
 
     def of_common_block(self, symbol: str, start: int, size: int) -> list[Placed]:
         """Optimising gfortran may list a block's members with no addresses. They lie in order."""
-        name, data = symbol.encode() + b"\0", self._info.section(".debug_info")
+        for unit in self._may_name(symbol):
+            for block in unit.having({At.LINKAGE_NAME}, {Tag.COMMON_BLOCK}, OUTER_SCOPES):
+                members = list(map(Variable, block.children({Tag.VARIABLE})))
+                *starts, end = itertools.accumulate((it.type.size for it in members), initial=start)
+                if block.own(At.LINKAGE_NAME) == symbol and end == start + size:
+                    return list(map(Placed, members, starts))
+        return []
+
+    def _may_name(self, symbol: str) -> Iterator[Unit]:
+        name, data = os.fsencode(symbol) + b"\0", self._info.section(".debug_info")
         strings = _matches(self._info.section(".debug_str"), name)
         for pattern in (*(offset.to_bytes(4, "little") for offset in strings), name):
-            for unit in dict.fromkeys(map(self._info.unit_holding, _matches(data, pattern))):
-                for block in unit.having({At.LINKAGE_NAME}, {Tag.COMMON_BLOCK}, OUTER_SCOPES):
-                    members = list(map(Variable, block.children({Tag.VARIABLE})))
-                    *starts, end = itertools.accumulate(
-                        (it.type.size for it in members), initial=start
-                    )
-                    if block.own(At.LINKAGE_NAME) == symbol and end == start + size:
-                        return list(map(Placed, members, starts))
-        return []
+            yield from dict.fromkeys(map(self._info.unit_holding, _matches(data, pattern)))
+        if self._info.section(".debug_addr"):
+            split = (unit.in_full for unit in self._info.units() if unit.split_source)
+            yield from (unit for unit in split if is_fortran(unit.root))
 
     def named(self, unit: Unit, name: str) -> Variable | None:
         """The one global or module variable of this name that a unit declares."""
@@ -103,22 +113,19 @@ class Statics:
         patterns = [b"\x03" + word]
         if base == THREAD:
             patterns = [b"\x0e" + word + operation for operation in (b"\x9b", b"\xe0")]
-        for offset in _matches(self._info.section(".debug_addr"), word):
-            before = [each for each in self._address_tables if each[0] <= offset]
-            if before:
-                yield self._info.unit_holding(max(before)[1]).in_full, None
+        table = self._info.section(".debug_addr")
+        listed = np.flatnonzero(np.frombuffer(table, "<u8", len(table) // 8) == np.uint64(address))
+        for offset in (8 * listed[:_MOST_MATCHES]).tolist():
+            if before := bisect.bisect(self._address_tables, (offset + 1,)):
+                yield self._info.unit_holding(self._address_tables[before - 1][1]).in_full, None
         for pattern in patterns:
             for offset in _matches(self._info.section(".debug_info"), pattern):
                 yield self._info.unit_holding(offset), offset
 
     @cached_property
     def _address_tables(self) -> list[tuple[int, int]]:
-        roots = (unit.root for unit in self._info.units())
-        return [
-            (root.own(At.ADDRESS_BASE), root.offset)
-            for root in roots
-            if At.ADDRESS_BASE in root.raw
-        ]
+        tables = ((unit.address_table, unit.start) for unit in self._info.units())
+        return sorted((table, start) for table, start in tables if table is not None)
 
 
 def _placed(unit: Unit, variables: list[int], base: int) -> dict[int, Placed]:
