@@ -158,4 +158,5 @@ def with_samples(
     return Profile(
         lambda name: Samples.concatenate(list(samples())) if name == "samples" else tables[name],
         samples_of,
+        samples,
     )

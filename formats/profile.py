@@ -1,6 +1,6 @@
 """A profile: the tables that every view queries."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast, overload
 
@@ -24,7 +24,10 @@ class _Member(Generic[Rows]):
     @overload
     def __get__(self, profile: "Profile", owner: type) -> Rows: ...
     def __get__(self, profile: "Profile | None", owner: type) -> "Self | Rows":
-        return self if profile is None else cast(Rows, profile[self.name])
+        if profile is None:
+            return self
+        table = vars(profile)[self.name] = profile[self.name]  # later reads skip this call
+        return cast(Rows, table)
 
 
 class Profile:
@@ -63,14 +66,22 @@ class Profile:
         self,
         load: Callable[[str], Table],
         load_samples_of: Callable[[int], tables.Samples] | None = None,
+        load_pieces: Callable[[], Iterable[tables.Samples]] | None = None,
     ) -> None:
         self.load = load  # reads a table anew, without keeping it
         self._tables: dict[str, Table] = {}
         self._samples_of = load_samples_of and lru_cache(_RUNS_KEPT)(load_samples_of)
+        self._load_pieces = load_pieces
 
     def samples_of(self, run: int) -> tables.Samples:
         """All of one run's, and perhaps others: a job's samples need not fit in memory."""
         return self._samples_of(run) if self._samples_of and len(self.runs) > 1 else self.samples
+
+    def sample_pieces(self) -> Iterable[tables.Samples]:
+        """All the samples, some at a time."""
+        if self._load_pieces and "samples" not in self._tables:
+            return self._load_pieces()
+        return [self.samples]
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Profile":

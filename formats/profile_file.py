@@ -25,6 +25,7 @@ VERSION = 1
 _HEADER = struct.Struct("<8sI")
 _FRAME = struct.Struct("<II")  # the chunk's length and CRC-32
 _ROWS_PER_PART = 1 << 20
+_ROWS_PER_PIECE = 1 << 17  # at least, where samples are read some at a time
 # Real files stay below a hundredth of this; one that claims more is refused before it is read.
 _EXPANSION_LIMIT = 4096
 
@@ -65,7 +66,7 @@ def read_profile(path: StrPath, size: int | None = None) -> Profile:
         sums = np.flatnonzero((own.threads.run == run)[own.sums.thread])
         return reader.samples_between(int(sums[0]), int(sums[-1])) if len(sums) else Samples()
 
-    profile = Profile(without_aliases(reader.load), samples_of)
+    profile = Profile(without_aliases(reader.load), samples_of, reader.sample_pieces)
     own = weakref.proxy(profile)  # a cycle would keep each file of a merge in memory
     return profile
 
@@ -100,7 +101,9 @@ class _Reader:
         """Every part, with the start of its chunk."""
         with open(self._path, "rb") as stream:
             magic, version = _HEADER.unpack(stream.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
-            if magic != MAGIC and (self._size or not self._is_growing):
+            if not self._size and not self._is_growing:
+                raise InputError(f"{self._path} is empty: its recording failed; record again")
+            if self._size and magic != MAGIC:
                 raise InputError(f"{self._path} is not a profile; make one with hpcprof-py record")
             if version > VERSION:
                 raise InputError(f"{self._path} has the newer format {version}; upgrade hpcprof-py")
@@ -123,20 +126,18 @@ class _Reader:
         except DecodeError:
             raise self._damaged("a chunk does not parse") from None
 
-    def _read_again(self, name: str, starts: Iterable[int]) -> list[StoredPart]:
-        stored = []
+    def _read_again(self, name: str, starts: Iterable[int]) -> Iterator[StoredPart]:
         with open(self._path, "rb") as stream:
             for start in starts:
                 stream.seek(start)
                 if (parts := self._read_chunk(stream)) is None:
                     raise InputError(f"{self._path} was replaced while it was read; try again")
-                stored += [StoredPart.of(part) for part in parts if part.table == name]
-        return stored
+                yield from (StoredPart.of(part) for part in parts if part.table == name)
 
     def load(self, name: str) -> Table:
         stored = self._stored.pop(name, None)
         if stored is None and self._lengths[name]:
-            stored = self._read_again(name, self._starts)
+            stored = list(self._read_again(name, self._starts))
         return self._assembled(name, stored or [])
 
     def samples_between(self, first: int, last: int) -> Samples:
@@ -149,6 +150,15 @@ class _Reader:
         parts = self._read_again("samples", starts)
         stored = [part for part in parts if overlaps(part.bounds(Samples.sum))]
         return cast(Samples, self._assembled("samples", stored))
+
+    def sample_pieces(self) -> Iterator[Samples]:
+        stored, rows = [], 0
+        for part in self._read_again("samples", self._starts):
+            stored.append(part)
+            if (rows := rows + part.rows) >= _ROWS_PER_PIECE:
+                yield cast(Samples, self._assembled("samples", stored))
+                stored, rows = [], 0
+        yield cast(Samples, self._assembled("samples", stored))
 
     def _assembled(self, name: str, stored: list[StoredPart]) -> Table:
         try:

@@ -37,7 +37,10 @@ class Column(Generic[Scalar]):
     @overload
     def __get__(self, table: "Table", owner: type) -> NDArray[Scalar]: ...
     def __get__(self, table: "Table | None", owner: type) -> "Self | NDArray[Scalar]":
-        return self if table is None else table[self.name]
+        if table is None:
+            return self
+        values = vars(table)[self.name] = table[self.name]  # later reads skip this call
+        return values
 
     def filled(self, rows: int) -> NDArray[Scalar]:
         if self.default == 0:

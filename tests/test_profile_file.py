@@ -89,6 +89,12 @@ def test_a_file_cut_at_any_byte_gives_its_whole_checkpoints_or_one_line(tmp_path
             assert profile.runs.complete[0] == whole
 
 
+def test_an_empty_file_is_called_empty(tmp_path):
+    (tmp_path / "perf.data").touch()
+    with pytest.raises(InputError, match="is empty"):
+        read_profile(tmp_path / "perf.data")
+
+
 def test_a_flipped_bit_is_refused(tmp_path):
     data, first = two_checkpoints()
     (tmp_path / "p").write_bytes(data[: first - 1] + bytes([data[first - 1] ^ 1]) + data[first:])

@@ -2,7 +2,7 @@
 # chores.sh ROUNDS: work for five programs from Debian, on other input in each round.
 set -eu
 
-sqlite3 :memory: 'select 1'
+sqlite3 :memory: 'select sum(value % 7) from generate_series(1, 1000000)'
 [ "$1" = 0 ] || head -n "$1" <<'ROUNDS' |
 deque json deque<std::string>
 map csv map<std::string, std::string>

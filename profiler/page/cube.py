@@ -1,6 +1,4 @@
-"""The table that a page filters and sums: a row per event, place, object, lane and interval."""
-
-from typing import Any
+"""What a page filters by: each sum's event, place, object and lane, with minor ones folded."""
 
 import numpy as np
 
@@ -9,13 +7,11 @@ from formats.table import NONE, Array
 from formats.tables import ROOT
 from profiler.page import moments
 from profiler.page.folding import Detail, costliest, fold_contexts, fold_threads
-from profiler.page.packing import Ascending
 from profiler.presentation import figures
 from profiler.views.contexts import call_tree
 from profiler.views.query import Query
 
 _WHOLE = 1 << 40  # the weight of all of one event
-_MAP_COLUMNS = 2000
 
 
 class Selected:
@@ -25,12 +21,12 @@ class Selected:
         self.query = query
         profile = query.profile
         rows = np.flatnonzero(query.passing)
-        self.sums = sums = profile.sums.take(rows)
+        self.sums = sums = profile.sums if query.passing.all() else profile.sums.select(rows)
         totals = np.maximum(sum_by(sums.event, sums.value, len(profile.events)), 1)
         self.weights = (sums.value / totals[sums.event] * _WHOLE).astype(np.int64) + 1
         self.lines, self.callers = query.code.accesses(sums.context, sums.site)
         self.tree = call_tree(query)
-        self.moments = moments.take_apart(profile, rows, sums)
+        self.moments = moments.Moments(profile, rows, sums)
 
     def weigh(self, groups: Array, count: int) -> Array:
         """How much each group matters, to all the events together."""
@@ -38,10 +34,13 @@ class Selected:
 
 
 class Cube:
-    """Its references are to rows of the profile, but for nodes, lanes and objects."""
+    """A cell holds the sums that no filter tells apart, but that of time.
+
+    Its references are to rows of the profile, but for nodes, lanes and objects.
+    """
 
     def __init__(self, selected: Selected, detail: Detail) -> None:
-        self._selected = selected
+        self.selected = selected
         query, sums = selected.query, selected.sums
         profile = query.profile
         weights = selected.weigh(sums.context, len(profile.contexts))
@@ -54,32 +53,30 @@ class Cube:
         self.folded_objects = int(np.count_nonzero(weights)) - len(self.objects)
         numbers = np.full(len(profile.objects), len(self.objects))
         numbers[self.objects] = np.arange(len(self.objects))
-        self._objects = remap(sums.object, numbers)
-        self.fields = np.where(self._objects == len(self.objects), NONE, sums.field)
+        objects = remap(sums.object, numbers)
+        is_folded = objects == len(self.objects)
+        self.fields = np.where(is_folded, NONE, sums.field)
+        self.named_objects = np.where(is_folded, NONE, objects)  # by sum
 
-        self._places, self.places = self._find_places(detail)
-        has_latency = (sums.latency > 0) & profile.events.has_latency[sums.event]
-        self._keys = {
+        places, self.places = self._find_places(detail)
+        keys = {
             "event": sums.event,
-            "place": self._places,
-            "object": self._objects,
+            "place": places,
+            "object": objects,
             "lane": self.lanes.of_thread[sums.thread],
             "field": self.fields,
             "level": sums.level,
-            "hasLatency": has_latency,
+            "hasLatency": (sums.latency > 0) & profile.events.has_latency[sums.event],
         }
-        entries = selected.moments
-        self.interval = entries.interval(detail.intervals, len(self.lanes.names))
-        self._intervals = entries.time // self.interval  # NONE stays
-        keys = group_rows(*self._keys.values())[1]
-        self._members, self._row_of_entry = group_rows(keys[entries.sum], self._intervals)
+        members, self.cell_of_sum = group_rows(*keys.values())
+        self.cells = {name: values[members] for name, values in keys.items()}
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(self.cells["event"])
 
     def _find_places(self, detail: Detail) -> tuple[Array, dict[str, Array]]:
         """A place is a context, with the line of its access and the call that led to that."""
-        selected, nodes = self._selected, self.nodes
+        selected, nodes = self.selected, self.nodes
         code, frames = selected.query.code, selected.query.profile.frames
         weights = selected.weigh(selected.lines, len(frames))
         lines = np.full(len(frames), NONE)
@@ -97,34 +94,6 @@ class Cube:
         members, places = group_rows(*columns.values())
         return places, {name: values[members] for name, values in columns.items()}
 
-    def rows(self) -> dict[str, Any]:
-        """In the order of their events."""
-        entries = self._selected.moments
-        owners = entries.sum[self._members]
-        rows: dict[str, Any] = {name: values[owners] for name, values in self._keys.items()}
-        for name in ("samples", "value", "latency"):
-            rows[name] = sum_by(self._row_of_entry, getattr(entries, name), len(self))
-        events = np.arange(len(self._selected.query.profile.events) + 1)
-        return {
-            **rows,
-            "event": np.searchsorted(rows["event"], events),  # where each begins
-            "place": Ascending(rows["place"]),
-            "interval": self._intervals[self._members],
-        }
-
-    def points(self) -> dict[str, Any]:
-        """Samples for the maps of offsets. Each passes a filter if its row does."""
-        entries = self._selected.moments
-        objects = np.where(self._objects == len(self.objects), NONE, self._objects)
-        chosen = entries.points(objects, self._selected.sums.event)
-        chosen = chosen[np.argsort(self._row_of_entry[chosen])]
-        tick = max(entries.duration // _MAP_COLUMNS, 1)
-        return {
-            "row": Ascending(self._row_of_entry[chosen]),
-            "time": entries.time[chosen] // tick * tick,
-            "offset": entries.offset[chosen],
-        }
-
     def notes(self) -> list[str]:
         counts = {
             "context": self.nodes.folded,
@@ -132,12 +101,12 @@ class Cube:
             "object": self.folded_objects,
         }
         parts = [figures.counted(count, f"minor {noun}") for noun, count in counts.items() if count]
-        parts += ["the threads of a process"] * self.lanes.folded
+        parts += ["the threads of one or more processes"] * self.lanes.folded
         notes = [
             f"Folded together to keep this page small: {', '.join(parts)}. They count in every "
             "total, but not under their own names; the text views have them all."
         ] * bool(parts)
-        if moments.has_too_many_samples(self._selected.query.profile):
+        if moments.has_too_many_samples(self.selected.query.profile):
             notes.append(
                 f"Over {moments.MOST_SAMPLES:,} samples, the page has no timeline and no maps of "
                 "offsets; the page of one rank does."

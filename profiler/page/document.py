@@ -12,6 +12,7 @@ from profiler.page.cube import Cube, Selected
 from profiler.page.folding import ever_coarser
 from profiler.page.metrics import describe_metrics
 from profiler.page.packing import pack
+from profiler.page.rows import Rows
 from profiler.views.query import Query
 
 MOST_BYTES = 9_500_000  # of data, which leaves a page under 10 MB
@@ -37,21 +38,14 @@ def build_page(query: Query, with_source: bool = True) -> Page:
         if len(cube) > MOST_ROWS:
             continue
         source = source_text(query, detail.lines) if with_source else {}
-        data = pack(
-            {
-                "metrics": metrics,
-                "rows": cube.rows(),
-                "points": cube.points(),
-                "interval": cube.interval,
-                "duration": selected.moments.duration,
-                "notes": cube.notes(),
-                "source": source,
-                "withSource": with_source,
-                **catalog(query, cube),
-            }
-        )
-        if len(data) <= MOST_BYTES:
-            return Page(_document(data), len(source))
+        names = None
+        # Time gives way before names do.
+        for intervals in (detail.intervals, max(detail.intervals // 4, 1)):
+            if rows := Rows(cube, intervals).tables(MOST_ROWS):
+                names = names or {"notes": cube.notes(), "source": source, **catalog(query, cube)}
+                data = pack({"metrics": metrics, **rows, "withSource": with_source, **names})
+                if len(data) <= MOST_BYTES:
+                    return Page(_document(data), len(source))
     raise InputError("the profile's names alone would fill a page; use hpcprof-py report")
 
 

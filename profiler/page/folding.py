@@ -28,11 +28,9 @@ class Detail(NamedTuple):
 
 
 def ever_coarser() -> Iterator[Detail]:
-    """Time gives way before names do."""
     detail = Detail()
     while detail.contexts > 1:
         yield detail
-        yield detail._replace(intervals=max(detail.intervals // 4, 1))
         contexts, lines, objects, lanes, intervals = detail
         halved = (max(each // 2, 1) for each in (lanes, intervals))
         detail = Detail(contexts // 4, lines // 4, max(objects // 4, 1), *halved)
