@@ -15,4 +15,5 @@ def memory_file(name: str) -> int:
     if descriptor < 0:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
+    os.fchmod(descriptor, 0o600)  # it begins open to all
     return descriptor
