@@ -5,13 +5,15 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
 from formats.profile_file import read_profile
 from tests.live import has_samples, seconds_by_function, start, summary, wait_until
-from tests.support import HPCPROF, hpcprof, rows
+from tests.support import HPCPROF, PROGRAMS, hpcprof, rows
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +75,21 @@ def test_closed_streams_stay_closed_and_spoil_nothing(program, tmp_path):
     command = [*HPCPROF, "record", "-o", "p", program, "work", "0.2"]
     subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *command], cwd=tmp_path, check=True)
     assert seconds_by_function(tmp_path / "p")["in_main"] > 0.1
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_program_killed_before_its_exec_leaves_no_profile(tmp_path, number):
+    script = f"""
+        import os, sys
+        from profiler.commands.main import main
+        from profiler.processes.launch import Child
+        release = Child.release
+        Child.release = lambda child: os.kill(child.pid, {number}) or release(child)
+        main()
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script), "record", "true"]
+    done = subprocess.run(command, capture_output=True, cwd=tmp_path)
+    assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (-number, b"", [])
 
 
 def test_a_crash_is_passed_on_and_keeps_the_profile(program, tmp_path):
@@ -148,6 +165,9 @@ def test_no_profile_is_overwritten(tmp_path):
     [
         (["./absent"], 127, "check its name"),
         (["-o", "earlier", "./absent"], 127, "check its name"),
+        (["true 1 2"], 127, "outside the quotes"),
+        (["THREADS=2", "true"], 127, "before hpcprof-py"),
+        ([PROGRAMS / "behaviour.c"], 126, "compile it"),
         (["notes"], 127, "./notes"),
         (["./notes"], 126, "chmod"),
         (["-o", "notes", "true"], 1, "not a profile"),

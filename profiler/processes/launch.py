@@ -17,6 +17,8 @@ _NOT_FORWARDED = {
 }
 AWAITED_SIGNALS = signal.valid_signals() - _NOT_FORWARDED
 _FROM_KERNEL = 0x80  # si_code
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
+_SOURCE_FILE = (".c", ".cc", ".cpp", ".cxx", ".f", ".f90", ".rs", ".go")
 _KEYBOARD = (signal.SIGINT, signal.SIGQUIT)  # a terminal sends them to the whole group
 
 
@@ -118,17 +120,22 @@ class Child:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would discard the status
         self._outcome: Outcome | None = None
 
-    def release(self) -> None:
-        """Let it exec. Raises InputError, with a shell's status, if that fails."""
+    def release(self) -> bool:
+        """Let it exec. Raises InputError, with a shell's status, if that fails.
+
+        False if it was killed first, as when a launcher ends a job that could not start.
+        """
         self._witness = _GroupWitness()
         self._started = time.monotonic()
-        os.write(self._gate, b"\0")
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._gate, b"\0")
         os.close(self._gate)
         code = os.read(self._failure, 16)
         os.close(self._failure)
         if code:
             self.wait()
             raise _explain(self._program, int(code))
+        return not _has_never_executed(self.pid)
 
     def abandon(self) -> None:
         """End it before it has run."""
@@ -207,10 +214,19 @@ def _become(
         os._exit(127)
 
 
+def _has_never_executed(child: int) -> bool:
+    """An exec clears this flag before it closes descriptors, and a zombie keeps it."""
+    with contextlib.suppress(OSError), open(f"/proc/{child}/stat", "rb") as stat:
+        _, parent, _, _, _, _, flags, *_ = stat.read().rpartition(b") ")[2].split()
+        # Under another PID namespace's /proc, this is some other process.
+        return int(parent) == os.getpid() and bool(int(flags) & _FORKED_WITHOUT_EXEC)
+    return False
+
+
 def _explain(program: str, code: int) -> InputError:
     if code == errno.ENOENT:
         if not os.path.isfile(program):
-            remedy = "no such program; check its name and path"
+            remedy = f"no such program; {_remedy_for_absent(program)}"
         elif "/" in program:
             remedy = "its interpreter or loader is missing; check its #! line or architecture"
         else:
@@ -220,4 +236,18 @@ def _explain(program: str, code: int) -> InputError:
         errno.EACCES: "name a program file, and make it executable with chmod +x",
         errno.ENOEXEC: "build it for this machine, or give a script a #! line",
     }.get(code, "check that it runs by itself")
+    if program.lower().endswith(_SOURCE_FILE):
+        remedy = "compile it, and name the program that results"
     return InputError(f"cannot run {program}: {os.strerror(code)}; {remedy}", 126)
+
+
+def _remedy_for_absent(program: str) -> str:
+    name, equals, _ = program.partition("=")
+    if equals and name.isidentifier():
+        return f"set {name} before hpcprof-py, or put `env` before it"
+    first, space, _ = program.partition(" ")
+    if space and (
+        os.path.isfile(first) or any(os.path.isfile(f"{it}/{first}") for it in os.get_exec_path())
+    ):
+        return "give its arguments outside the quotes"
+    return "check its name and path"

@@ -57,9 +57,11 @@ def record(
         sampler = _open_sampler(target, requests, ledger.paused, fallback)
         started = _begin(target, sampler, ledger.paused, meter)
     except InputError:
-        os.kill(analysis, signal.SIGKILL)
-        output.discard()
+        _call_off(analysis, output)
         raise
+    if started is None:
+        _call_off(analysis, output)
+        return target.wait()
     sender.send(started)
     output.keep()
     _leave_streams_to_program()
@@ -142,14 +144,19 @@ def _open_sampler(
 
 def _begin(
     target: Target, sampler: Sampling, paused: bool, meter: "RecordingMeter | None"
-) -> Started:
+) -> Started | None:
     energy = meter.start() if meter else None
     if meter and paused:
         meter.pause(True)
     now, wall_clock = time.monotonic_ns(), time.time_ns()
-    if isinstance(target, Launched):
-        target.release()
+    if isinstance(target, Launched) and not target.release():
+        return None
     return sampler.started(now, wall_clock)._replace(energy=energy, paused=paused)
+
+
+def _call_off(analysis: int, output: Output) -> None:
+    os.kill(analysis, signal.SIGKILL)
+    output.discard()
 
 
 def _unwatched_seconds(sampler: Sampling, outcome: Outcome | None) -> float:

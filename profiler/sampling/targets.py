@@ -24,8 +24,8 @@ class Launched:
         self._ended = threading.Event()
         self._total = math.nan, math.nan
 
-    def release(self) -> None:
-        self._child.release()
+    def release(self) -> bool:
+        return self._child.release()
 
     def abandon(self) -> None:
         self._child.abandon()
