@@ -39,6 +39,7 @@ class Pile:
     traced: list[Records] = field(default_factory=list)  # samples from the AUX areas
     ranks: dict[int, int] = field(default_factory=dict)  # by pid, of newly started processes
     watched: list[Watched] = field(default_factory=list)
+    watched_early: list[Watched] = field(default_factory=list)  # of threads after `time`
     existing: list[Change] = field(default_factory=list)
     inner_ids: dict[int, tuple[int, int]] = field(default_factory=dict)
     # When pauses began or ended, each with a reading of the regions.
@@ -46,14 +47,17 @@ class Pile:
     lost_samples: int = 0  # in the whole run
 
     def add(self, tick: Tick) -> None:
-        self.time = tick.time
         self.coverage = tick.coverage or self.coverage
         self.ranks |= tick.ranks or {}
         self.existing += tick.existing
         self.inner_ids |= tick.inner_ids or {}
         self.lost_samples = tick.lost_samples
         if tick.watched:
-            self.watched.append(tick.watched)
+            self.watched_early.append(tick.watched)
+        if tick.time > self.time:
+            self.time = tick.time
+            self.watched += self.watched_early
+            self.watched_early = []
         if tick.energy:
             self.energy.append(tick.energy)
 
@@ -83,7 +87,7 @@ class Intake(threading.Thread):
             if self._failure:
                 raise self._failure
             pile = replace(self._pile, records=self._buffer[: self._used], is_last=self._finished)
-            self._pile = Pile(pile.time, coverage=pile.coverage)
+            self._pile = Pile(pile.time, coverage=pile.coverage, watched_early=pile.watched_early)
             self._buffer, self._used, self._full = memoryview(b""), 0, False
             self._changed.notify()
         return pile

@@ -44,7 +44,7 @@ class Started(NamedTuple):
 class Tick(NamedTuple):
     """Its payload is kernel records: first mappings and threads, then samples."""
 
-    time: int
+    time: int  # all samples up to here have been sent
     sideband_bytes: int = 0
     energy: EnergyReading | None = None
     coverage: dict[str, Coverage] | None = None

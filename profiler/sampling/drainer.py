@@ -88,6 +88,7 @@ class Drainer(threading.Thread):
         self._load, self._log = channel.load, log
         self._stacks_cut = channel.stacks_cut
         self._finishing = self._is_throng = False
+        self._complete_until = started.time
         self._wake = os.eventfd(0)
         limit = memory_limit()
         self._backlog_limit = min(_BACKLOG_LIMIT, (limit or 1 << 60) // _SHARE_OF_MEMORY_LIMIT)
@@ -150,7 +151,10 @@ class Drainer(threading.Thread):
         tick, sideband, samples, count = harvest
         records = [*tick.existing, *parse_records(b"".join(sideband), self._run.attrs[0])]
         self._is_throng = bool(self._sampler.notice(records))
+        if has_room:  # else the samples from since then are still to come
+            self._complete_until = tick.time
         tick = tick._replace(
+            time=self._complete_until,
             sideband_bytes=sum(map(len, sideband)),
             ranks=self._members.ranks(records),
             energy=energy,
