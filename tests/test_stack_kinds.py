@@ -119,3 +119,11 @@ def test_generated_code_with_a_perf_map(build, tmp_path):
     stacks = RecordedStacks(tmp_path / "run")
     assert stacks.through("main", "enter", "script outer", "script inner") > 0.9
     assert stacks.whole >= 0.95
+
+
+@x86_only
+def test_generated_code_without_a_frame_pointer_is_explained(stacks_of):
+    stacks = stacks_of("jit_frameless.c")
+    assert stacks.share(lambda stack: stack == ("[truncated]", "[generated code]")) > 0.8
+    (note,) = (text for text in stacks.profile.notes.text if "truncated" in text)
+    assert "generated code that keeps no frame pointer" in note

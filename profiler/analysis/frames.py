@@ -9,7 +9,7 @@ from typing import NamedTuple
 from formats.builder import ProfileBuilder
 from formats.table import NONE
 from formats.tables import GENERATED, HEAP_TRACKING
-from profiler.processes.address_space import ANONYMOUS, Code, Mapping
+from profiler.processes.address_space import Code, Mapping
 from profiler.shim.library import is_shim
 from unwind.architectures import INDIRECT
 from unwind.binary import Binary
@@ -106,7 +106,7 @@ class Frames:
                 return chains
             pairs = zip(linked, chains, strict=True)
             return [() if _passes_call_on(binary, address) else chain for address, chain in pairs]
-        if mapping.path.startswith((ANONYMOUS, "/memfd:", "[anon", "[heap]", "/dev/zero")):
+        if mapping.is_generated:
             return [(self.named(self._generated_name(pid, address)),) for address in addresses]
         module, base = self.module(mapping.path, mapping.build_id), os.path.basename(mapping.path)
         return [(self.named(f"{base}+{offset:#x}", module, offset),) for offset in linked]

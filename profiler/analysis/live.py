@@ -34,6 +34,7 @@ from profiler.processes.binaries import LiveBinaries
 from profiler.processes.running import has_own_proc
 from profiler.sampling.channel import Channel, Ended, Started
 from profiler.sampling.crowding import seconds_to_beat
+from profiler.sampling.pace import LARGEST_STACK
 
 _BATCH_SECONDS = 0.25  # long enough to pay for NumPy's overhead, short enough for live reads
 _CROWDED_BATCH_SECONDS = 1.0
@@ -42,6 +43,7 @@ _NOTABLE_WAIT_SHARE = 0.02
 _NOTABLE_UNWATCHED_SHARE = 0.1
 _SECOND = 1_000_000_000
 _RAREST_CHECKPOINT = 2 * _SECOND
+_SLACK = _SECOND // 8  # or a batch that comes a moment early would put it off by another
 _RAREST_SCHEDULING = 60 * _SECOND
 _TOLERABLE_CUT_SHARE = 0.005
 _FEWEST_RECYCLED = 1 << 15  # allocation contexts: about those of one run of a compiler
@@ -138,6 +140,9 @@ class Recording:
         if started.paused:
             self._pipeline.toggle_pause(started.time)
         self._thinning = Thinning(self._builder, started.requests)
+        self._is_rate_high = any(
+            each and each.fixed and each.stack_bytes < LARGEST_STACK for each in started.requests
+        )
         self._is_attached = started.running_since is not None
         self._scheduling = Scheduling(self._builder, self._pipeline, heap)
         self._heap = heap
@@ -179,7 +184,8 @@ class Recording:
         if self._now >= self._next_checkpoint and not pile.is_last:
             # Each costs a kilobyte or so, and readers take time over it.
             age = self._now - self._origin
-            self._next_checkpoint = self._now + min(max(_SECOND, age // 100), _RAREST_CHECKPOINT)
+            interval = min(max(_SECOND, age // 100), _RAREST_CHECKPOINT)
+            self._next_checkpoint = self._now + interval - _SLACK
             if age > 20 * _SECOND:
                 gc.collect(2 if age > 600 * _SECOND and self._now >= self._next_allocations else 1)
             self._checkpoint()
@@ -192,11 +198,12 @@ class Recording:
         self._pipeline.processes.forget_code(but=self._heap.nodes.pids())
 
     def stacks_are_cut(self) -> bool:
-        return self._pipeline.cut_stacks > 2 + _TOLERABLE_CUT_SHARE * self._pipeline.samples
+        return self._pipeline.cuts.too_deep > 2 + _TOLERABLE_CUT_SHARE * self._pipeline.samples
 
     def finish(self, ended: Ended | None) -> None:
         self._next_allocations = self._next_scheduling = self._origin
         self._scaling.explain(self._builder)
+        self._pipeline.cuts.explain(self._builder, self._pipeline.samples, self._is_rate_high)
         if ended is None:
             self._checkpoint()
             return
@@ -228,13 +235,12 @@ class Recording:
             recorder_seconds=ended.front_seconds + time.process_time(),
         )
         job = current_job()
-        # When one rank cannot start, the launcher kills the others, perhaps before their exec.
-        never_ran = not self._pipeline.samples and (ended.exit_status or 0) > 128
-        if not job or (job.rank == 0 and not never_ran):
+        if not job or job.rank == 0:
             whose = f" from rank 0 of {job.size:,}" if job else ""
+            what = "them" if self._pipeline.samples else "why"
             say(
                 f"{counted(self._pipeline.samples, 'sample')} in {duration(wall)}"
-                f"{whose}; see them with: hpcprof-py report {shlex.quote(ended.path)}"
+                f"{whose}; see {what} with: hpcprof-py report {shlex.quote(ended.path)}"
             )
 
     def _checkpoint(self, **run: float) -> None:

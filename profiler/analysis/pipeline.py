@@ -16,6 +16,7 @@ from profiler.analysis.addresses import Addresses
 from profiler.analysis.batch import Batch, Stream
 from profiler.analysis.borrowing import borrow_callers
 from profiler.analysis.contexts import Contexts, NameKernel
+from profiler.analysis.cuts import Cuts
 from profiler.analysis.energy import EnergySpread
 from profiler.analysis.frames import Frames
 from profiler.analysis.hot_code import HotCode
@@ -63,7 +64,8 @@ class Pipeline:
     """The builder's first run is the one being recorded."""
 
     def __init__(self, builder: ProfileBuilder, source: Source) -> None:
-        self.samples = self.cut_stacks = 0  # automatic events aside
+        self.samples = 0  # automatic events aside
+        self.cuts = Cuts()
         self._builder = builder
         self._source = source
         self._losses = dict.fromkeys(("lost_samples", "lost_records", "throttles"), 0)
@@ -135,13 +137,14 @@ class Pipeline:
         batch.sums.thread[:] = self.threads.rows(space.pid, samples.tid, space.program)
         batch.sums.context[:] = self.contexts.of_stacks(space.code, batch.stacks)
         self._find_levels(batch)
-        self._sources.note(batch, ~self._automatic[samples.event])
+        asked_for = ~self._automatic[samples.event]
+        self._sources.note(batch, asked_for)
         store(self._builder, batch, self.timeline)
         if self.energy:
             self.energy.note_samples(samples.time, batch.sums)
-        asked_for = ~self._automatic[samples.event]
         self.samples += int(asked_for.sum())
-        self.cut_stacks += int((asked_for & ~batch.stacks.whole & ~from_hardware).sum())
+        if self._source.live:
+            self.cuts.count(batch, asked_for & ~from_hardware)
 
     def _batch(self, space: AddressSpace, samples: SampleBatch) -> Batch:
         count, name = len(samples), self._source.machine.architecture

@@ -18,9 +18,9 @@ from profiler.objects.attention import Shares, Weight
 from profiler.objects.records import DataObject, Records
 from profiler.objects.stack_variables import StackVariables
 from profiler.objects.statics import Statics
-from profiler.objects.unseen import UnseenBlocks, why_unseen
+from profiler.objects.unseen import UnseenBlocks, is_go, why_unseen
 from profiler.objects.uses import Uses
-from profiler.processes.address_space import ANONYMOUS, Mapping
+from profiler.processes.address_space import ANONYMOUS, AddressSpace, Mapping
 from profiler.shim.library import is_shim
 from unwind.access.sites import AccessSite
 from unwind.snapshots import Indices, Mask, Words
@@ -76,7 +76,7 @@ class DataObjects:
             if found is None or found.identity == _STACK:
                 continue
             found.weight = max(found.weight, weights[row])
-            if self._heap and weights[row] is Weight.MAJOR and found.name in _UNNAMED.values():
+            if self._heap and weights[row] is Weight.MAJOR and _hides_blocks(found, batch.space):
                 self._builder.note(why_unseen(batch.space))
             with suppress(*DAMAGE):  # types are read as they are used
                 self._describe_block(found)
@@ -187,6 +187,11 @@ class DataObjects:
             name = self._unseen.name(mapping) if self._unseen else _UNNAMED[mapping.path]
             return self._records.get(mapping.end - mapping.start, kind="mapping", name=name).row
         return self._records.get(mapping.end - mapping.start, kind="mapping", name=mapping.path).row
+
+
+def _hides_blocks(found: DataObject, space: AddressSpace) -> bool:
+    is_from_mmap = bool(found.heap_contexts) and found.identity["kind"] == "mapping"
+    return found.name in _UNNAMED.values() or (is_from_mmap and is_go(space))
 
 
 def _forget_our_own(batch: Batch) -> None:

@@ -7,8 +7,14 @@ from profiler.shim.library import is_shim
 _MOST_NAMED = 256
 
 
+def is_go(space: AddressSpace) -> bool:
+    return any(it.binary and ".gopclntab" in it.binary.sections for it in space.code.mappings)
+
+
 def why_unseen(space: AddressSpace) -> str:
     """A sentence for the report, about a process that the recorder launched."""
+    if is_go(space):
+        return f"Go keeps its own heap, so {space.program}'s is shown whole, as a mapping."
     paths = [mapping.path for mapping in space.code.mappings]
     if any(map(is_shim, paths)):
         cause = (

@@ -12,6 +12,7 @@ from unwind.code_map import CodeMap
 from unwind.snapshots import Indices, Words
 
 ANONYMOUS = "//anon"
+_IN_MEMORY = (ANONYMOUS, "/memfd:", "[anon", "[heap]", "/dev/zero")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,11 @@ class Mapping:
     bias: int  # run-time minus linked address; without a binary, minus the file offset
     binary: Binary | None = None
     build_id: str = ""
+
+    @property
+    def is_generated(self) -> bool:
+        """Of code: no file on a disk holds it."""
+        return self.binary is None and self.path.startswith(_IN_MEMORY)
 
 
 class Code:
