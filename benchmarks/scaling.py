@@ -123,7 +123,9 @@ def other_readers():
 
 def perf_files():
     section("the perf.data")
-    timed("`report`", lambda n: (HPCPROF, "report", perf_data(n)))
+    timed("`report`, which recovers data addresses", lambda n: (HPCPROF, "report", perf_data(n)))
+    contexts = HPCPROF, "report", "--view", "contexts"
+    timed("`report --view contexts`", lambda n: (*contexts, perf_data(n)))
     timed(
         "`perf report`", lambda n: (*PERF, "report", "--stdio", "--no-inline", "-i", perf_data(n))
     )

@@ -11,6 +11,12 @@ from formats.profile import Profile
 from formats.table import NONE, Array, Table
 from formats.tables import ROOT
 
+# By table: the columns of its key, and their defaults.
+_KEYS = {
+    name: (kind.key, [kind.columns[column].default for column in kind.key])
+    for name, kind in Profile.schema.items()
+}
+
 
 class Part(NamedTuple):
     """Rows to append to a table or, with `revised`, new values for those of its rows."""
@@ -45,17 +51,19 @@ class ProfileBuilder:
         self._seal("contexts")
 
     def append(self, table: str, /, **values: Any) -> int:
+        return self._append(table, values)
+
+    def _append(self, table: str, values: dict[str, Any]) -> int:
         self._loose[table].append(values)
         self._length[table] += 1
         return self._length[table] - 1
 
     def intern(self, table: str, /, **values: Any) -> int:
         """The row with this key, which is appended if it is new. For contexts, see `descend`."""
-        kind = Profile.schema[table]
-        key = tuple([values.get(name, kind.columns[name].default) for name in kind.key])
+        key = tuple(map(values.get, *_KEYS[table]))
         row = self._interned[table].get(key)
         if row is None:
-            row = self._interned[table][key] = self.append(table, **values)
+            row = self._interned[table][key] = self._append(table, values)
         return row
 
     def descend(self, frames: Iterable[int], context: int = ROOT) -> int:

@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 from formats.profile_file import encode_tables, read_profile
 from profiler.commands.reading import open_profile
 from profiler.machine.topology import Machine
+from profiler.parallel.reduction import File, reduce_files
+from profiler.parallel.workers import Workers
 from profiler.views import vast
 from profiler.views.registry import build_view
 from profiler.views.selection import Selection
 from tests.constructed import Sketch, column, prose
+from tests.perf_files import Writer, perf_file, timer
 from tests.profiles import merge
 from tests.support import hpcprof, rows
 
@@ -160,3 +163,16 @@ def test_a_refused_merge_changes_nothing(directory, tmp_path, arguments, cause):
     before = contents()
     (line,) = hpcprof("merge", *arguments, status=1, cwd=tmp_path).stderr.splitlines()
     assert cause in line and contents() == before
+
+
+def test_a_perf_data_is_read_once_for_a_merge(tmp_path):
+    writer, counts = Writer(timer()), {"a": 3, "none": 0, "b": 2}
+    for name, count in counts.items():
+        samples = [writer.sample(1024 * time, period=count) for time in range(count)]
+        (tmp_path / name).write_bytes(perf_file([writer], b"".join(samples)))
+    reduction = reduce_files([File(str(tmp_path / name)) for name in counts], Workers())
+    for name in counts:
+        (tmp_path / name).unlink()
+    merged = reduction.profile()
+    assert merged.samples.period.tolist() == [3, 3, 3, 2, 2]
+    assert merged.threads.run[merged.sums.thread[merged.samples.sum]].tolist() == [0, 0, 0, 2, 2]

@@ -1,11 +1,14 @@
 """Reducing many files to one profile. Workers merge groups of them, and one process the groups."""
 
 import contextlib
+import math
 import os
 import stat
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
+from formats.builder import Part, assemble
+from formats.column_codec import StoredPart, decode_parts, encode_part
 from formats.errors import InputError
 from formats.merge import Merger, add_up, moved_samples, with_samples
 from formats.perf_data_magic import is_perf_data
@@ -17,7 +20,7 @@ from profiler.parallel.workers import Workers
 from profiler.presentation.messages import progress
 from unwind.freed_memory import release_freed_memory
 
-GROUP = 16  # files in a task
+GROUP = 16  # files in a task, at most
 
 
 class File(NamedTuple):
@@ -54,6 +57,7 @@ class _Input(NamedTuple):
     file: File
     sums: Array  # the merged row of each of its own, once those are added up
     runs: int
+    imported: StoredPart | None  # the samples of a perf.data, which is slow to read again
 
 
 class Reduction(NamedTuple):
@@ -83,7 +87,8 @@ class Reduction(NamedTuple):
 
 def reduce_files(files: Sequence[File], workers: Workers, notes: Sequence[str] = ()) -> Reduction:
     """Files that cannot be read are named in notes; if none can, that is an error."""
-    groups = [files[start : start + GROUP] for start in range(0, len(files), GROUP)]
+    size = min(GROUP, math.ceil(len(files) / workers.size))
+    groups = [files[start : start + size] for start in range(0, len(files), size)]
     merger, inputs, failures = Merger(), [], []
     with progress(f"merging {len(files):,} profiles", len(groups)) as advance:
         for part in workers.map(_reduce_group, groups):
@@ -106,18 +111,24 @@ def _reduce_group(files: Sequence[File]) -> Reduction:
         try:
             with reading(file.path):
                 file = file._replace(size=os.path.getsize(file.path))
-                profile = file.open()
+                profile, is_import = file.open(), is_perf_data(file.path)
                 # Damage must show before any of the profile is merged.
                 tables = {name: profile[name] for name in Profile.schema if name != "samples"}
         except InputError as error:
             failures.append(str(error))
             continue
-        tables["sums"], _ = add_up(profile.sums)
-        inputs.append(_Input(file, merger.add(Profile.of(tables)), len(profile.runs)))
+        tables["sums"], groups = add_up(profile.sums)
+        imported = None
+        if is_import:
+            moved = moved_samples(profile.samples, groups)
+            imported = StoredPart.of(encode_part(Part("samples", moved)))
+        inputs.append(_Input(file, merger.add(Profile.of(tables)), len(profile.runs), imported))
     return Reduction(merger.finish(), inputs, failures)
 
 
 def _samples(source: _Input, run: int | None = None) -> Samples:
+    if source.imported:
+        return moved_samples(assemble("samples", decode_parts([source.imported])), source.sums)
     profile = source.file.open()
     totals, groups = add_up(profile.sums)
     if len(totals) != len(source.sums):
