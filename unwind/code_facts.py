@@ -1,5 +1,6 @@
 """What the walk has learnt about the addresses of one `CodeMap`. Addresses are signed."""
 
+import math
 import os
 from bisect import bisect_right
 from collections.abc import Callable
@@ -30,6 +31,7 @@ _GO_ENTRY_POINTS = {
 }
 _LOADER_START_SIZE = 256
 _SLOTS = 1 << 14
+_GUESSES_TO_TRUST = 16
 _MOST_MEMOS = 1 << 18
 
 
@@ -54,6 +56,12 @@ class StepTable(Memo[int, Step]):
         # An empty slot holds an address that belongs in another.
         return np.arange(1, _SLOTS + 1), np.zeros((_SLOTS, len(Step._fields)), np.int64)
 
+    def forget(self, pc: int) -> None:
+        self.pop(pc, None)
+        keys, _ = self._slots
+        slots = np.flatnonzero(keys == pc)
+        keys[slots] = slots + 1
+
     def columns(self, pcs: Indices) -> Indices:
         """A row for each field of `Step`."""
         keys, steps = self._slots
@@ -77,6 +85,7 @@ class Rules:
         self.frame_pointer_rule = reducer.frame_rule(reducer.fp, 16, has_record=True)
         self._steps: WeakKeyDictionary[Binary, dict[int, Step]] = WeakKeyDictionary()
         self._distinct: dict[Step, Step] = {}
+        self._votes: WeakKeyDictionary[Binary, dict[int, float]] = WeakKeyDictionary()
 
     def step(self, binary: Binary, address: int, innermost: bool) -> Step:
         steps = self._steps.setdefault(binary, {})
@@ -86,6 +95,19 @@ class Rules:
             step = self.reducer.step(rule, innermost) if rule else GENERAL_STEP
             steps[key] = self._distinct.setdefault(step, step)
         return steps[key]
+
+    def vote(self, binary: Binary, address: int, guessed: Rule) -> bool:
+        """For a call without CFI. True once the frame pointer, and nothing else, has served often.
+
+        From then on it is a plain step: half of a JavaScript engine's frames are such calls.
+        """
+        votes = self._votes.setdefault(binary, {})
+        is_for = guessed is self.frame_pointer_rule
+        votes[address] = votes.get(address, 0) + 1 if is_for else -math.inf
+        if votes[address] < _GUESSES_TO_TRUST:
+            return False
+        self._steps.setdefault(binary, {})[2 * address] = self.reducer.step(guessed, False)
+        return True
 
     def rule(self, binary: Binary, address: int, innermost: bool) -> Rule | None:
         rule = binary.frame_rule(address)
@@ -141,6 +163,12 @@ class CodeFacts:
         if index < 0 or pc >= self._ends[index]:
             return None
         return self._binaries[index], pc - self._biases[index]
+
+    def note_guess(self, pc: int, rule: Rule) -> None:
+        """Of the frame that makes the call at `pc`."""
+        binary, address = self.locate(pc) or (None, 0)
+        if binary and self.rules.vote(binary, address, rule):
+            self.caller_steps.forget(pc)
 
     def is_planted(self, return_address: int) -> bool:
         """Whether it is a function's start, as at the bottom of a coroutine's stack."""

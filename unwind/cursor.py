@@ -1,6 +1,7 @@
 """The walk of one stack, frame by frame. It handles every rule, and code that has none."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
 
 import numpy as np
@@ -201,6 +202,8 @@ class Cursor:
             if best_link == Link.CERTAIN:
                 break
         self.cfas[depth], self._nesting = sp, 0
+        if best and depth not in self.interrupted:
+            self._facts.note_guess(pc, best)
         return best
 
     def _layouts(self, pc: int, sp: int, innermost: bool) -> Iterator[tuple[Rule, Link]]:
@@ -223,5 +226,21 @@ class Cursor:
             return
         yield facts.rules.frame_pointer_rule, Link.POSSIBLE
         if reducer.link is None and facts.function[pc]:
-            for offset in range(8, 8 * _SCANNED_WORDS, 8):
+            for offset in self._direct_calls(pc, sp):
                 yield reducer.frame_rule(reducer.sp, offset, has_record=False), Link.CERTAIN
+
+    def _direct_calls(self, pc: int, sp: int) -> Iterator[int]:
+        """The sizes of frame whose top word returns from a direct call to this function.
+
+        A routine that leaves the frame pointer alone has its frame below that. So the search is
+        short in an interpreter's handlers, which share one small frame and are never called.
+        """
+        facts, end = self._facts, sp + 8 * (_SCANNED_WORDS - 1)
+        with suppress(NotHeld):
+            if sp <= self._fp < end and facts.locate(self._memory.read(self._fp + 8)):
+                end = self._fp
+        with suppress(NotHeld):
+            for address in range(sp, end, 8):
+                word = self._memory.read(address)
+                if facts.locate(word) and facts.link[pc, word] == Link.CERTAIN:
+                    yield address + 8 - sp
