@@ -31,4 +31,4 @@ libraries = [
     ),
     library("profiler.counters", "_rdpmc"),
 ]
-setup(ext_modules=[each for each in libraries if each.sources])
+setup(ext_modules=libraries)

@@ -144,6 +144,11 @@ def test_recursion_is_folded(counter):
     assert len(heap.totals().blocks) < 50
 
 
+def test_stacks_that_differ_far_from_the_call_stay_apart(counter):
+    heap, _ = follow(counter, "repeating")
+    assert [each.blocks for each in counts(heap, 111)] == [7] * 2**14
+
+
 def test_contexts_are_bounded_and_large_blocks_keep_whole_ones(counter):
     heap, _ = follow(counter, "countless")
     totals = heap.totals()

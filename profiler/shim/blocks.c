@@ -30,7 +30,7 @@ void log_birth(struct thread *thread, void *block, size_t size, enum allocation_
                const struct registers *caller)
 {
     word tick = block_tick();
-    uint32_t context = stack_context(&thread->stack, caller, kind, size);
+    uint32_t context = context_of(&thread->familiars, &thread->stack, caller, kind, size);
     word label = (size < LARGEST_SIZE ? size : LARGEST_SIZE) << CONTEXT_BITS | context;
     if (append(thread, STREAM_BIRTHS, block, tick, label))
         *recent_birth(thread, block) = thread->births.records;

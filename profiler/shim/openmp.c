@@ -165,7 +165,7 @@ static void *begin(struct call *call, const struct registers *caller, bool llvm)
     call->runtime = runtime_of(body);
     struct thread *thread = caller ? enter_if(true) : NULL; /* a region needs no chunk */
     if (thread && !(call->region = enclosing(body))) {
-        word context = stack_context(&thread->stack, caller, 0, SIZE_MAX);
+        word context = context_of(&thread->familiars, &thread->stack, caller, 0, SIZE_MAX);
         struct region *region = find_region(context, body);
         if ((call->region = region = region ? region : learn_region(context, body, llvm))) {
             call->master = &local;

@@ -1,9 +1,9 @@
 /* The state of the process and of each thread, and the way into and out of a hook. */
 #pragma once
 
+#include "familiar.h"
 #include "log.h"
 #include "sampler.h"
-#include "stack.h"
 
 enum { RECENT_BLOCKS = 1 << 16 };
 
@@ -16,6 +16,7 @@ struct thread {
     void *(*start)(void *);
     void *argument;
     struct stack stack;
+    struct familiars familiars;
     uint32_t recent[RECENT_BLOCKS]; /* by address: the latest birth's number, modulo 2^32 */
 };
 

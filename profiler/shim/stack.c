@@ -7,7 +7,6 @@
 enum {
     KEPT_OF_TOO_DEEP = 128, /* leaves room to go deeper before the next full walk */
     KEPT_OVER_BUDGET = 6,
-    LARGE_BLOCK = 1 << 16,
     ENTRY_FRAME = 32,
 };
 
@@ -96,17 +95,6 @@ INLINE uint32_t step_out(struct stack *stack, struct span safe, struct step *ste
     return LIKELY(at->pc) ? 0 : NODE_WHOLE;
 }
 
-/* The innermost of the first `count` checks that no longer holds, or -1. They are read from the
- * inside out, so each is a word that a walk would read too. */
-INLINE int first_change(const struct check *checks, int count)
-{
-#pragma GCC unroll 4
-    while (--count >= 0)
-        if (UNLIKELY(*checks[count].place != checks[count].value))
-            break;
-    return count;
-}
-
 INLINE struct check *remember(struct check *check, word place)
 {
     *check = (struct check){(const word *)place, *(const word *)place};
@@ -119,10 +107,12 @@ INLINE void push(struct stack *stack, int depth, const struct step *step)
     struct frame *frame = &stack->frames[depth];
     struct check *check = stack->checks;
     bool needs_fp = false;
+    uint32_t fingerprint = 0;
     if (LIKELY(depth)) {
         const struct frame *caller = frame - 1;
         check = remember(check + caller->checks, step->top + rule->return_offset);
         needs_fp = caller->needs_fp;
+        fingerprint = caller->fingerprint;
         if (needs_fp && rule->flags & RULE_SAVES_FP) {
             check = remember(check, fp_place(step));
             needs_fp = false;
@@ -133,12 +123,13 @@ INLINE void push(struct stack *stack, int depth, const struct step *step)
     frame->registers = step->registers;
     frame->site = rule->site;
     frame->node = 0;
+    frame->fingerprint = (fingerprint + rule->site) * (uint32_t)GOLDEN;
     frame->checks = check - stack->checks;
     frame->needs_fp = needs_fp || rule->flags & (RULE_FROM_FP | RULE_FP_AT_FP);
 }
 
-/* Brings `frames` up to date, and returns how many outer ones have stayed. */
-INLINE int walk(struct stack *stack, struct registers at)
+/* Brings `frames` up to date. */
+INLINE void walk(struct stack *stack, struct registers at)
 {
     bool known = at.sp >= stack->low && at.sp < stack->high;
     struct span safe = {at.sp, known ? stack->high - at.sp : -at.sp % SMALLEST_PAGE};
@@ -171,7 +162,6 @@ INLINE int walk(struct stack *stack, struct registers at)
     stack->depth = kept + count;
     for (int depth = kept; count; depth++)
         push(stack, depth, &stack->steps[--count]);
-    return kept;
 }
 
 static uint32_t shortened_context(const struct stack *stack, unsigned kind)
@@ -185,19 +175,18 @@ static uint32_t shortened_context(const struct stack *stack, unsigned kind)
 }
 
 uint32_t stack_context(struct stack *stack, const struct registers *caller,
-                       enum allocation_kind kind, size_t size)
+                       enum allocation_kind kind, bool is_large)
 {
-    word now = __atomic_load_n(&unloads, __ATOMIC_RELAXED);
-    if (UNLIKELY(stack->unloads != now))
-        stack->unloads = now, stack->depth = 0;
-    int depth = walk(stack, *caller), last = stack->depth - 1;
+    walk(stack, *caller);
     struct frame *frames = stack->frames;
+    int last = stack->depth - 1, depth = last;
     while (depth && !frames[depth - 1].node)
         depth--;
-    enum claim claim = size < LARGE_BLOCK ? CLAIM_SMALL_BLOCK : CLAIM_LARGE_BLOCK;
+    enum claim claim = is_large ? CLAIM_LARGE_BLOCK : CLAIM_SMALL_BLOCK;
     uint32_t node = depth ? frames[depth - 1].node : stack->root;
-    for (; node && depth <= last; depth++)
-        node = frames[depth].node =
-            context_below(node, &frames[depth], depth == last ? kind : 0, claim);
+    for (; node && depth < last; depth++)
+        node = frames[depth].node = context_below(node, &frames[depth], 0, claim);
+    if (LIKELY(node))
+        node = context_below(node, &frames[last], kind, claim);
     return LIKELY(node) ? node : shortened_context(stack, kind);
 }

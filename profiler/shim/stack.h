@@ -17,6 +17,7 @@ struct check {
 struct frame {
     struct registers registers;
     uint32_t site;
+    uint32_t fingerprint; /* of the sites down to this frame */
     uint32_t node;   /* the context down to this frame; 0 if it has none yet */
     uint16_t checks; /* how many belong to it and its callers */
     bool needs_fp;   /* the walk from here depends on the frame pointer */
@@ -29,10 +30,9 @@ struct step {
     word top;
 };
 
-/* A thread's latest stack, outermost frame first. The next one mostly shares its outer part. */
+/* The last stack that a thread walked, outermost frame first. The next mostly shares its outer part. */
 struct stack {
     word low, high;
-    word unloads;
     uint32_t root;
     int depth;
     word probed[PROBED_PAGES];
@@ -44,4 +44,15 @@ struct stack {
 bool stack_prepare(void);
 void stack_reset(struct stack *stack);
 uint32_t stack_context(struct stack *stack, const struct registers *caller,
-                       enum allocation_kind kind, size_t size);
+                       enum allocation_kind kind, bool is_large);
+
+/* The innermost of the first `count` checks that no longer holds, or -1. They are read from the
+ * inside out, so each is a word that a walk would read too. */
+INLINE int first_change(const struct check *checks, int count)
+{
+#pragma GCC unroll 4
+    while (--count >= 0)
+        if (UNLIKELY(*checks[count].place != checks[count].value))
+            break;
+    return count;
+}

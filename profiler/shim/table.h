@@ -4,6 +4,8 @@
 
 #include "common.h"
 
+static const word GOLDEN = 0x9e3779b97f4a7c15; /* a product with it is a hash, in its high bits */
+
 struct table {
     word shift, mask, count;
     _Alignas(64) word entries[];
@@ -15,7 +17,7 @@ word *table_add(struct table **table, size_t width, const word *entry);
 /* The entry with this key, or the empty one where it would go. */
 INLINE word *table_slot(struct table *table, size_t width, word key, bool *found)
 {
-    word hash = key * 0x9e3779b97f4a7c15;
+    word hash = key * GOLDEN;
     for (word index = hash >> table->shift;; index = (index + 1) & table->mask) {
         word *entry = table->entries + index * width, present = LOAD(*entry);
         if (LIKELY(*found = present == key) || !present)

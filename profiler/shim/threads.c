@@ -22,8 +22,10 @@ static struct thread *take_state(void)
     if (thread)
         process->idle = thread->next_idle;
     unlock(&process->threads_lock);
-    if (!thread && (thread = private_memory(sizeof *thread)))
+    if (!thread && (thread = private_memory(sizeof *thread))) {
+        madvise(thread, sizeof *thread, MADV_NOHUGEPAGE); /* most of it is never touched */
         begin_streams(thread);
+    }
     if (thread)
         stack_reset(&thread->stack);
     return thread;

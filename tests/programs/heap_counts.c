@@ -44,12 +44,20 @@ static void recursion(void)
 /* Each level calls the next from two places: a quarter of a million stacks, none of them recursive. */
 #define LEVEL(name, next) static SEPARATE void name(void) { next(); next(); keep(NULL); }
 #define LEVELS(name, next) LEVEL(name##2, next) LEVEL(name##1, name##2) LEVEL(name, name##1)
-static SEPARATE void leaf(void) { free(xmalloc(111)); }
+static volatile int repeats = 1;
+static SEPARATE void leaf(void) { for (int left = repeats; left--;) free(xmalloc(111)); }
 LEVELS(f, leaf) LEVELS(e, f) LEVELS(d, e) LEVELS(c, d) LEVELS(b, c) LEVELS(a, b)
 
 static void branching(void)
 {
     c2(); /* 2^10 stacks, of 4,095 contexts */
+}
+
+/* More stacks than a thread can keep, each often enough to be kept. */
+static void repeating(void)
+{
+    repeats = 7;
+    b1();
 }
 
 static void countless(void)
@@ -140,6 +148,7 @@ int main(int count, char **arguments)
     CASE(wrapper);
     CASE(recursion);
     CASE(branching);
+    CASE(repeating);
     CASE(countless);
     CASE(threads);
     CASE(millions);

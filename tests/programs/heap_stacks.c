@@ -52,7 +52,7 @@ static int compare(const void *first, const void *second)
 
 static void *run(void *unused)
 {
-    for (int round = 0; round < 150; round++) {
+    for (int round = 0; round < 2000; round++) { /* until each stack is familiar */
         variable = 16 + rand() % 3 * 16;
         in_use = rand() % 5;
         inner = frames[(in_use + 1 + rand() % 4) % 5];
