@@ -1,5 +1,7 @@
 """Each sample's data address and the instruction that used it, whatever the event's basis."""
 
+from functools import partial
+
 import numpy as np
 
 from formats.builder import ProfileBuilder
@@ -8,12 +10,16 @@ from formats.table import NONE, Array
 from profiler.analysis.batch import Batch
 from profiler.analysis.frames import Frames
 from profiler.events.event import HARDWARE, PAGE_FAULT, RECOVERED
-from unwind.access.recovery import AccessSite, Recovery
+from profiler.processes.memory import read_memory
+from unwind.access.recovery import AccessSite, LiveProcess, Recovery
 from unwind.snapshots import Indices
 
 
 class Addresses:
-    def __init__(self, builder: ProfileBuilder, frames: Frames, recovery: Recovery) -> None:
+    def __init__(
+        self, builder: ProfileBuilder, frames: Frames, recovery: Recovery, live: bool
+    ) -> None:
+        self._live = live
         self.recovery = recovery
         self._builder = builder
         self._frames = frames
@@ -26,7 +32,9 @@ class Addresses:
             batch.access_site[given] = self.recovery.sites_at(code, samples.ip[given])
         if len(rows := np.flatnonzero((basis == RECOVERED) & samples.has_registers)):
             at_ip = (samples.in_kernel | samples.exact_ip | precise)[rows]
-            found = self.recovery.recover(code, batch.snapshots.take(rows), at_ip)
+            pid = batch.space.pid
+            process = LiveProcess(pid, partial(read_memory, pid)) if self._live else None
+            found = self.recovery.recover(code, batch.snapshots.take(rows), at_ip, process)
             batch.access_site[rows] = found.site
             batch.address[rows] = found.address | found.walk_start
             batch.walk_start[rows] = found.walk_start != 0

@@ -230,4 +230,4 @@ class Pipeline:
     def _addresses(self) -> Addresses:
         skid = self._source.skid
         recovery = Recovery(self._source.machine.architecture, skid.instructions, skid.fused)
-        return Addresses(self._builder, self.frames, recovery)
+        return Addresses(self._builder, self.frames, recovery, self._source.live)

@@ -10,7 +10,6 @@ from formats.table import Array
 from unwind.binary import Binary
 from unwind.variables.lookup import Variables
 
-_SMALL_DWARF = 2 << 20  # bytes of .debug_info in the file: a few units, all quick to read
 _FEWEST = 20  # samples of something major
 _MAJOR_SHARE, _NOTABLE_SHARE = 0.01, 0.002
 
@@ -56,8 +55,5 @@ def is_system_library(binary: Binary) -> bool:
 
 def variables_for(binary: Binary | None, weight: Weight) -> Variables | None:
     """A binary's DWARF, if it has any and reading it is cheap or worth it."""
-    if binary is None or binary.debug is None:
-        return None
-    section = binary.debug.sections.get(".debug_info")
-    is_small = section is not None and section.size <= _SMALL_DWARF
-    return Variables.of(binary) if is_small or weight is Weight.MAJOR else None
+    variables = Variables.of(binary) if binary else None
+    return variables if variables and (weight is Weight.MAJOR or variables.is_small) else None
