@@ -2,7 +2,9 @@
 
 import importlib
 import pkgutil
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 from profiler.machine.topology import describe_machine
@@ -12,9 +14,16 @@ NAMES = [each.name for each in FOUND if each.name not in ("__main__", "harness")
 
 if unknown := set(sys.argv[1:]).difference(NAMES):
     sys.exit(f"no benchmark is called {', '.join(unknown)}; choose from {', '.join(NAMES)}")
+names = sys.argv[1:] or NAMES
+if len(names) > 1:
+    # A process each, since a command's peak memory is never below that of its parent.
+    failed = [name for name in names if subprocess.call([sys.executable, "-m", "benchmarks", name])]
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+module, started = importlib.import_module(f"benchmarks.{names[0]}"), time.monotonic()
+print(f"\n## {names[0]}\n\n{module.__doc__}\n", flush=True)
+module.main()
 machine = describe_machine()
-print(f"{machine.cpu_model}, {len(machine.cpus)} CPUs, Linux {machine.kernel}")
-for name in sys.argv[1:] or NAMES:
-    module = importlib.import_module(f"benchmarks.{name}")
-    print(f"\n## {name}\n\n{module.__doc__}\n", flush=True)
-    module.main()
+print(
+    f"\n{time.monotonic() - started:.0f} s on {machine.cpu_model}, {len(machine.cpus)} CPUs, "
+    f"Linux {machine.kernel}"
+)

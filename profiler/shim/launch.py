@@ -24,7 +24,6 @@ def named_memory() -> tuple[int, str]:
     """An empty file in no file system, and the address by which the shim opens it."""
     name = f"hpcprof-{os.urandom(8).hex()}"
     descriptor = memory_file(name)
-    os.fchmod(descriptor, 0o600)
     return descriptor, f"{name}:/proc/{os.readlink('/proc/self')}/fd/{descriptor}"
 
 
