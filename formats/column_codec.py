@@ -1,57 +1,71 @@
 """A table's columns as compressed bytes, and back."""
 
-from collections import defaultdict
+import math
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import accumulate, groupby, pairwise
+from functools import cache, lru_cache
+from itertools import chain, groupby, repeat
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import zstandard
+from google.protobuf.message import DecodeError
 
 from formats.builder import Part
 from formats.chunk_pb2 import StoredColumn, TablePart
+from formats.grouping import sum_by
 from formats.profile import Profile
 from formats.table import NONE, Array, Column, Table, integer
 
 _REVISED_ROWS = "#"
 _ROW_NUMBERS = integer()
+_NAME, _SIZE = attrgetter("name"), attrgetter("size")
 _LEVEL = 6
 _WORTH_A_BLOCK = 256  # bytes
 _TRIAL_ROWS = range(32, 4097)  # how many values show whether steps compress better
 
-_Piece = tuple[memoryview, int, int | None]  # a column's bytes in one part, its base and `first`
+
+class _Described(NamedTuple):
+    """A `StoredColumn`."""
+
+    name: str
+    size: int
+    base: int
+    first: int
+    is_stepped: bool
+
+
+@lru_cache(4096)
+def _described(column: bytes) -> _Described:
+    try:
+        it = StoredColumn.FromString(column)
+    except DecodeError:
+        raise ValueError("a column does not parse") from None
+    return _Described(it.name, it.size, it.base, it.first, it.HasField("first"))
 
 
 class StoredPart(NamedTuple):
-    """A `TablePart` in plain values, which are quicker to read and keep no chunk in memory."""
+    """A `TablePart` in plain values, which keep no chunk in memory. Damage raises ValueError."""
 
     table: str
     rows: int
-    columns: dict[str, tuple[int, int, int | None]]  # by name: size, base and `first`
+    columns: tuple[bytes, ...]
     data: bytes
+    revises: bool
 
     @classmethod
     def of(cls, part: TablePart) -> "StoredPart":
-        columns = {
-            each.name: (each.size, each.base, each.first if each.HasField("first") else None)
-            for each in part.columns
-        }
-        return cls(part.table, part.rows, columns, part.data)
-
-    @property
-    def revises(self) -> bool:
-        return _REVISED_ROWS in self.columns
-
-    @property
-    def size(self) -> int:
-        """Of its data, decompressed."""
-        return sum([column[0] for column in self.columns.values()])
+        columns = tuple(part.columns[:])
+        revises = bool(columns) and _described(columns[0]).name == _REVISED_ROWS
+        return cls(part.table, part.rows, columns, part.data, revises)
 
     def bounds(self, column: Column[Any]) -> range:
         """Of a searched column's values, as far as its base and width tell."""
-        size, base, _ = self.columns.get(column.name, (0, _base_of_default(column), None))
-        return range(base, base + (1 << 8 * min(size // max(self.rows, 1), 8)))
+        base, width = _base_of_default(column), 0
+        for each in map(_described, self.columns):
+            if each.name == column.name:
+                base, width = each.base, min(each.size // max(self.rows, 1), 8)
+        return range(base, base + (1 << 8 * width))
 
 
 def _planes(numbers: Array) -> tuple[bytes, int]:
@@ -103,44 +117,8 @@ def _distances(table: Table) -> Iterator[tuple[str, Array]]:
             yield name, (table[column.distance] - NONE).view(np.uint64)
 
 
-def _declared(kind: type[Table]) -> dict[str, Column[Any]]:
-    return {**kind.columns, _REVISED_ROWS: _ROW_NUMBERS}
-
-
-def _decode(pieces: list[_Piece | None], rows: list[int], column: Column[Any]) -> Array:
-    """One column of many parts at once: a long recording has thousands of small ones."""
-    if column.dtype.kind == "O":
-        texts: list[str] = []
-        for piece, count in zip(pieces, rows, strict=True):
-            own = str(piece[0], "utf-8", "surrogatepass").split("\0") if piece else [""] * count
-            if len(own) != count:
-                raise ValueError("a text column has the wrong length")
-            texts += own
-        return np.array(texts, object)
-    absent = memoryview(b""), _base_of_default(column), None
-    datas, bases, firsts = zip(*(piece or absent for piece in pieces), strict=True)
-    widths = [divmod(len(data), count) for data, count in zip(datas, rows, strict=True)]
-    if any(width > 8 or rest for width, rest in widths):
-        raise ValueError("a column has the wrong length")
-    numbers = np.zeros(sum(rows), np.int64)
-    for place in range(max(widths)[0]):
-        planes = [
-            data[place * count : (place + 1) * count] or bytes(count)
-            for data, count in zip(datas, rows, strict=True)
-        ]
-        numbers.view(np.uint8)[place::8] = np.frombuffer(b"".join(planes), np.uint8)
-    numbers += bases[0] if len(set(bases)) == 1 else np.repeat(bases, rows)
-    for (start, end), first in zip(pairwise([0, *accumulate(rows)]), firsts, strict=True):
-        if first is not None:
-            numbers[start] = first
-            np.cumsum(numbers[start:end], out=numbers[start:end])
-    return (
-        numbers.view(column.dtype) if column.dtype.itemsize == 8 else numbers.astype(column.dtype)
-    )
-
-
 def encode_part(part: Part) -> TablePart:
-    columns, declared = part.table.present(), _declared(type(part.table))
+    columns, declared = part.table.present(), {**part.table.columns, _REVISED_ROWS: _ROW_NUMBERS}
     if part.revised is not None:
         columns[_REVISED_ROWS] = part.revised
     else:
@@ -150,7 +128,7 @@ def encode_part(part: Part) -> TablePart:
     return TablePart(
         table=part.name,
         rows=len(part.table),
-        columns=[column for _, column in encoded],
+        columns=[column.SerializeToString() for _, column in encoded],
         data=_compressed([data for data, _ in encoded], len(part.table)),
     )
 
@@ -168,37 +146,108 @@ def _compressed(columns: list[bytes], rows: int) -> bytes:
     return b"".join([*blocks, stream.flush()])
 
 
-def decode_parts(stored: Sequence[StoredPart]) -> Iterator[Part]:
-    """Those of one table, with all its appended rows as the first. Raises ValueError on damage."""
-    if appended := [part for part in stored if not part.revises]:
-        yield _decode_together(appended)
+def decode_parts(stored: Sequence[StoredPart], most_bytes: float = math.inf) -> Iterator[Part]:
+    """Those of one table, with all its appended rows as the first.
+
+    Raises ValueError on damage, and if they would expand to over `most_bytes`.
+    """
+    described = [list(map(_described, part.columns)) for part in stored]
+    if sum(map(_SIZE, chain.from_iterable(described))) > most_bytes:
+        raise ValueError("it claims an impossible size")
+    pairs = [pair for pair in zip(stored, described, strict=True) if pair[0].rows]
+    if appended := [pair for pair in pairs if not pair[0].revises]:
+        yield _Parts(*zip(*appended, strict=True)).decode()
     # Revisions of the same columns follow one another at every checkpoint.
-    revisions = (part for part in stored if part.revises)
-    for _, alike in groupby(revisions, lambda part: part.columns.keys()):
-        yield _decode_together(list(alike))
+    revisions = (pair for pair in pairs if pair[0].revises)
+    for _, alike in groupby(revisions, lambda pair: list(map(_NAME, pair[1]))):
+        yield _Parts(*zip(*alike, strict=True)).decode()
 
 
-def _decode_together(stored: list[StoredPart]) -> Part:
-    """Columns that this release does not know are passed over."""
-    name, kind = stored[0].table, Profile.schema[stored[0].table]
-    stored = [part for part in stored if part.rows]
-    decompressor = zstandard.ZstdDecompressor()
-    pieces: dict[str, list[_Piece | None]] = defaultdict(lambda: [None] * len(stored))
-    for index, part in enumerate(stored):
-        try:
-            if zstandard.frame_content_size(part.data) != part.size:
+class _Parts:
+    """Decodes a column of many parts at once: a long recording has thousands of small ones."""
+
+    def __init__(self, stored: Sequence[StoredPart], described: Sequence[list[_Described]]) -> None:
+        self._head = stored[0]
+        self._rows = np.array([part.rows for part in stored])
+        self._ends = np.cumsum(self._rows)
+        # An entry for each column of each part.
+        entries = list(chain.from_iterable(described))
+        self._names = list(map(_NAME, entries))
+        self._owners = np.repeat(np.arange(len(stored)), list(map(len, described)))
+        self._sizes, self._bases, self._firsts, self._is_stepped = (
+            np.fromiter(map(itemgetter(field), entries), np.int64, len(entries))
+            for field in range(1, len(_Described._fields))
+        )
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        sizes = sum_by(self._owners, self._sizes, len(stored)).tolist()
+        zeros = bytes(self._rows.max())  # they stand for a plane that is left out
+        self._data = memoryview(b"".join([*_expanded(stored, sizes), zeros]))
+        self._zeros = len(self._data) - len(zeros)
+
+    def decode(self) -> Part:
+        """Columns that this release does not know are passed over."""
+        name, kind = self._head.table, Profile.schema[self._head.table]
+        declared = kind.columns | ({_REVISED_ROWS: _ROW_NUMBERS} if self._head.revises else {})
+        numbers = {key: number for number, key in enumerate(declared)}
+        columns = np.fromiter(map(numbers.get, self._names, repeat(NONE)), int, len(self._names))
+        arrays = {}
+        for number, (key, column) in enumerate(declared.items()):
+            if len(entries := np.flatnonzero(columns == number)):
+                is_text = column.dtype.kind == "O"
+                arrays[key] = self._texts(entries) if is_text else self._numbers(entries, column)
+        revised = arrays.pop(_REVISED_ROWS, None)
+        table = kind(arrays, int(self._ends[-1]))
+        if revised is None:
+            for key, distance in _distances(table):
+                table[key][:] += distance
+        return Part(name, table, revised)
+
+    def _by_part(self, entries: Array, values: Array, absent: int) -> Array:
+        found = np.full(len(self._rows), absent)
+        found[self._owners[entries]] = values[entries]
+        return found
+
+    def _texts(self, entries: Array) -> Array:
+        texts = np.full(self._ends[-1], "", object)
+        owners = self._owners[entries]
+        places = self._starts[entries], self._sizes[entries], self._ends[owners], self._rows[owners]
+        for start, size, end, rows in zip(*(each.tolist() for each in places), strict=True):
+            own = str(self._data[start : start + size], "utf-8", "surrogatepass").split("\0")
+            if len(own) != rows:
+                raise ValueError("a text column has the wrong length")
+            texts[end - rows : end] = own
+        return texts
+
+    def _numbers(self, entries: Array, column: Column[Any]) -> Array:
+        rows, data = self._rows, self._data
+        widths, rests = np.divmod(self._by_part(entries, self._sizes, 0), rows)
+        if rests.any() or widths.max() > 8:
+            raise ValueError("a column has the wrong length")
+        numbers = np.zeros(self._ends[-1], np.int64)
+        starts = self._by_part(entries, self._starts, 0)
+        for place in range(widths.max()):
+            begins = np.where(place < widths, starts + place * rows, self._zeros)
+            spans = zip(begins.tolist(), (begins + rows).tolist(), strict=True)
+            plane = b"".join([data[begin:end] for begin, end in spans])
+            numbers.view(np.uint8)[place::8] = np.frombuffer(plane, np.uint8)
+        bases = self._by_part(entries, self._bases, _base_of_default(column))
+        numbers += bases[0] if (bases == bases[0]).all() else np.repeat(bases, rows)
+        for entry in entries[self._is_stepped[entries] != 0].tolist():
+            end = self._ends.item(owner := self._owners.item(entry))
+            steps = numbers[end - rows.item(owner) : end]
+            steps[0] = self._firsts[entry]
+            steps.cumsum(out=steps)
+        dtype = column.dtype
+        return numbers.view(dtype) if dtype.itemsize == 8 else numbers.astype(dtype)
+
+
+def _expanded(stored: Sequence[StoredPart], sizes: list[int]) -> Iterator[bytes]:
+    decompress = zstandard.ZstdDecompressor().decompress
+    try:
+        for part, size in zip(stored, sizes, strict=True):
+            if zstandard.frame_content_size(part.data) != size:
                 raise ValueError("its columns do not add up")
-            data, start = memoryview(decompressor.decompress(part.data)), 0
-        except zstandard.ZstdError as error:
-            raise ValueError(error) from None
-        for column, (size, base, first) in part.columns.items():
-            pieces[column][index] = data[start : start + size], base, first
-            start += size
-    columns, rows = _declared(kind), [part.rows for part in stored]
-    arrays = {key: _decode(pieces[key], rows, columns[key]) for key in pieces if key in columns}
-    revised = arrays.pop(_REVISED_ROWS, None)
-    table = kind(arrays, sum(rows))
-    if revised is None:
-        for column, distance in _distances(table):
-            table[column][:] += distance
-    return Part(name, table, revised)
+            if size:
+                yield decompress(part.data)
+    except zstandard.ZstdError as error:
+        raise ValueError(error) from None

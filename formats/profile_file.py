@@ -5,7 +5,7 @@ import struct
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from formats.aliases import without_aliases
 from formats.builder import Part, assemble
-from formats.chunk_pb2 import Chunk, TablePart
+from formats.chunk_pb2 import Chunk
 from formats.column_codec import StoredPart, decode_parts, encode_part
 from formats.errors import InputError
 from formats.profile import Profile
@@ -79,26 +79,29 @@ class _Reader:
         self._stored: dict[str, list[StoredPart]] = defaultdict(list)
         self._lengths: dict[str, int] = defaultdict(int)
         self._starts: list[int] = []  # of the chunks
-        self._sample_parts: list[tuple[int, range]] = []  # each one's chunk, and its sums
-        claimed = 0
-        for start, part in self._scan():
-            claimed += part.rows + part.size
-            if not part.revises:
-                self._lengths[part.table] += part.rows
-            # Samples are most of the file and few views need them: they are read again on demand.
-            if part.table == "samples":
-                self._sample_parts.append((start, part.bounds(Samples.sum)))
-            else:
-                self._stored[part.table].append(part)
-        if claimed > _EXPANSION_LIMIT * self._size:
+        self._sample_parts: list[tuple[int, StoredPart]] = []  # with their chunks, without data
+        rows = 0
+        for start, parts in self._scan():
+            self._starts.append(start)
+            for part in parts:
+                rows += part.rows
+                if not part.revises:
+                    self._lengths[part.table] += part.rows
+                # Samples are most of the file and few views need them: they are read again.
+                if part.table == "samples":
+                    described = StoredPart(part.table, part.rows, part.columns, b"", part.revises)
+                    self._sample_parts.append((start, described))
+                else:
+                    self._stored[part.table].append(part)
+        if rows > _EXPANSION_LIMIT * self._size:
             raise self._damaged(f"it claims over {_EXPANSION_LIMIT} times its size")
         if not self._lengths["runs"] or not self._lengths["contexts"]:
             if self._is_growing:
                 raise InputError(f"{path} has only just begun to be recorded; try again shortly")
             raise InputError(f"{path} was cut before its first checkpoint; record again")
 
-    def _scan(self) -> Iterator[tuple[int, StoredPart]]:
-        """Every part, with the start of its chunk."""
+    def _scan(self) -> Iterator[tuple[int, list[StoredPart]]]:
+        """Each whole chunk's start and parts."""
         with open(self._path, "rb") as stream:
             magic, version = _HEADER.unpack(stream.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
             if not self._size and not self._is_growing:
@@ -110,10 +113,9 @@ class _Reader:
             while (start := stream.tell()) + _FRAME.size <= self._size:
                 if (parts := self._read_chunk(stream)) is None:
                     return
-                self._starts.append(start)
-                yield from ((start, StoredPart.of(part)) for part in parts)
+                yield start, parts
 
-    def _read_chunk(self, stream: BinaryIO) -> Sequence[TablePart] | None:
+    def _read_chunk(self, stream: BinaryIO) -> list[StoredPart] | None:
         """None for one that is cut."""
         length, checksum = _FRAME.unpack(stream.read(_FRAME.size).ljust(_FRAME.size, b"\xff"))
         if stream.tell() + length > self._size:
@@ -122,8 +124,8 @@ class _Reader:
         if zlib.crc32(payload) != checksum:
             raise self._damaged("a checksum is wrong")
         try:
-            return Chunk.FromString(payload).parts
-        except DecodeError:
+            return list(map(StoredPart.of, Chunk.FromString(payload).parts))
+        except (DecodeError, ValueError):
             raise self._damaged("a chunk does not parse") from None
 
     def _read_again(self, name: str, starts: Iterable[int]) -> Iterator[StoredPart]:
@@ -132,7 +134,7 @@ class _Reader:
                 stream.seek(start)
                 if (parts := self._read_chunk(stream)) is None:
                     raise InputError(f"{self._path} was replaced while it was read; try again")
-                yield from (StoredPart.of(part) for part in parts if part.table == name)
+                yield from (part for part in parts if part.table == name)
 
     def load(self, name: str) -> Table:
         stored = self._stored.pop(name, None)
@@ -143,12 +145,15 @@ class _Reader:
     def samples_between(self, first: int, last: int) -> Samples:
         """The parts that may hold samples of these sums."""
 
-        def overlaps(sums: range) -> bool:
+        def overlaps(part: StoredPart) -> bool:
+            try:
+                sums = part.bounds(Samples.sum)
+            except ValueError as error:
+                raise self._damaged(f"samples: {error}") from None
             return sums.start <= last and first < sums.stop
 
-        starts = dict.fromkeys(start for start, sums in self._sample_parts if overlaps(sums))
-        parts = self._read_again("samples", starts)
-        stored = [part for part in parts if overlaps(part.bounds(Samples.sum))]
+        starts = dict.fromkeys(start for start, part in self._sample_parts if overlaps(part))
+        stored = list(filter(overlaps, self._read_again("samples", starts)))
         return cast(Samples, self._assembled("samples", stored))
 
     def sample_pieces(self) -> Iterator[Samples]:
@@ -162,7 +167,7 @@ class _Reader:
 
     def _assembled(self, name: str, stored: list[StoredPart]) -> Table:
         try:
-            table = assemble(name, decode_parts(stored))
+            table = assemble(name, decode_parts(stored, _EXPANSION_LIMIT * self._size))
         except (ValueError, IndexError) as error:
             raise self._damaged(f"{name}: {error}") from None
         self._check(name, table)

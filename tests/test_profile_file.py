@@ -74,6 +74,31 @@ def test_columns_survive_the_file(tmp_path_factory, values):
         np.testing.assert_array_equal(read_profile(path).runs[name], builder.profile().runs[name])
 
 
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([1, 2, 40]), st.integers(0, 2**56), st.sampled_from([0, 3, 2**40])
+        ),
+        min_size=1,
+        max_size=6,
+    )
+)
+def test_parts_of_unlike_columns_and_widths_are_read_together(tmp_path_factory, checkpoints):
+    written, whole, path = started(), started(), tmp_path_factory.mktemp("file") / "p"
+    with open(path, "wb") as stream:
+        writer = ProfileWriter(stream)
+        for count, first, step in checkpoints:
+            numbers = first + step * np.arange(count)
+            columns = {"tid": numbers, "start": -numbers, "name": ["x" * (step % 7)] * count}
+            for builder in (written, whole):
+                row = builder.extend("threads", columns if first % 2 else {"pid": numbers})
+                builder.revise("threads", row // 2, **{"end" if step else "asleep": first})
+            writer.write(written.take_parts())
+            expected = whole.profile().threads
+    for name in expected.columns:
+        np.testing.assert_array_equal(read_profile(path).threads[name], expected[name])
+
+
 def test_a_file_cut_at_any_byte_gives_its_whole_checkpoints_or_one_line(tmp_path):
     data, first = two_checkpoints()
     path = tmp_path / "p"
