@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x66ormats/chunk.proto\x12\x07hpcprof\"*\n\x05\x43hunk\x12!\n\x05parts\x18\x01 \x03(\x0b\x32\x12.hpcprof.TablePart\"^\n\tTablePart\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12&\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x15.hpcprof.StoredColumn\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"V\n\x0cStoredColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\x12\x12\x12\n\x05\x66irst\x18\x04 \x01(\x12H\x00\x88\x01\x01\x42\x08\n\x06_firstb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x66ormats/chunk.proto\x12\x07hpcprof\"*\n\x05\x43hunk\x12!\n\x05parts\x18\x01 \x03(\x0b\x32\x12.hpcprof.TablePart\"G\n\tTablePart\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0c\n\x04rows\x18\x02 \x01(\x04\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"V\n\x0cStoredColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0c\n\x04\x62\x61se\x18\x03 \x01(\x12\x12\x12\n\x05\x66irst\x18\x04 \x01(\x12H\x00\x88\x01\x01\x42\x08\n\x06_firstb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'formats.chunk_pb2', globals())
@@ -23,7 +23,7 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _CHUNK._serialized_start=32
   _CHUNK._serialized_end=74
   _TABLEPART._serialized_start=76
-  _TABLEPART._serialized_end=170
-  _STOREDCOLUMN._serialized_start=172
-  _STOREDCOLUMN._serialized_end=258
+  _TABLEPART._serialized_end=147
+  _STOREDCOLUMN._serialized_start=149
+  _STOREDCOLUMN._serialized_end=235
 # @@protoc_insertion_point(module_scope)

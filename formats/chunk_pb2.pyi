@@ -29,8 +29,8 @@ class TablePart(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
-    columns: _containers.RepeatedCompositeFieldContainer[StoredColumn]
+    columns: _containers.RepeatedScalarFieldContainer[bytes]
     data: bytes
     rows: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., rows: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[StoredColumn, _Mapping]]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., rows: _Optional[int] = ..., columns: _Optional[_Iterable[bytes]] = ..., data: _Optional[bytes] = ...) -> None: ...
