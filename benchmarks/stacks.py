@@ -1,8 +1,9 @@
-"""The stack walk alone, on samples that perf took with 63 KiB of stack each.
+"""The stack walk and address recovery alone, on samples that perf took with 63 KiB of stack each.
 
 Shorter copies are cut from those, so the full copy tells whether a completed stack is right. The
 process is gone, so only neighbouring samples complete stacks. Batches hold 500 samples. Times are
 CPU time per sample: in the first pass, which reads the call frame information, and in later ones.
+Address recovery is timed in its first pass, per distinct instruction address.
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ from formats.records import Records
 from formats.sideband import Mmap
 from profiler.events.syscall import ARCHITECTURE
 from profiler.processes.binaries import LiveBinaries
+from unwind.access.recovery import Recovery
 from unwind.architectures import architecture
 from unwind.code_map import CodeMap
 from unwind.snapshots import Snapshots
@@ -39,9 +41,22 @@ def busiest_process():
     return CodeMap(mappings), Snapshots(samples.registers, pointer, *copies), samples.tid
 
 
+def batches_of(count):
+    return np.split(np.arange(count), range(BATCH, count, BATCH))
+
+
+def recover(code, snapshots):
+    """Microseconds for each distinct address."""
+    recovery, started = Recovery(ARCHITECTURE), time.process_time()
+    for rows in batches_of(len(snapshots)):
+        recovery.recover(code, snapshots.take(rows), np.zeros(len(rows), bool))
+    seconds = time.process_time() - started
+    return seconds / len(np.unique(snapshots.registers[:, architecture(ARCHITECTURE).ip])) * 1e6
+
+
 def walk(walker, code, snapshots, threads):
     """Microseconds per sample, and each whole stack by its sample's number."""
-    batches = np.split(np.arange(len(threads)), range(BATCH, len(threads), BATCH))
+    batches = batches_of(len(threads))
     started = time.process_time()
     found = [walker.walk(code, snapshots.take(rows), threads[rows], None) for rows in batches]
     microseconds = (time.process_time() - started) / len(threads) * 1e6
@@ -53,16 +68,19 @@ def walk(walker, code, snapshots, threads):
 
 
 def main():
-    heading("program", "samples", "copy, KiB", "whole", "wrong", "first, µs", "later, µs")
+    costs = ("first, µs", "later, µs", "recovery, µs")
+    heading("program", "samples", "copy, KiB", "whole", "wrong", *costs)
     for name, command in (("cc1plus", COMPILER), ("python3", PYTHON)):
         record(("-F", "999", "-m", "32M", "--call-graph", "dwarf,64512"), command)
         code, full, threads = busiest_process()
         walker = Walker(ARCHITECTURE)
         first, truth = walk(walker, code, full, threads)
+        recovery = recover(code, full)
         for size in (8, 16, 32):
             cut = dataclasses.replace(full, stack_words=np.minimum(full.stack_words, size * 128))
             passes = [walk(walker, code, cut, threads) for _ in range(ROUNDS)]
             later, whole = statistics.median(cost for cost, _ in passes), passes[0][1]
             wrong = sum(truth.get(sample, stack) != stack for sample, stack in whole.items())
             share = f"{len(whole) / len(threads):.2%}"
-            row(name, f"{len(threads):,}", size, share, wrong, f"{first:.0f}", f"{later:.0f}")
+            costs = (f"{each:.0f}" for each in (first, later, recovery))
+            row(name, f"{len(threads):,}", size, share, wrong, *costs)

@@ -184,11 +184,14 @@ class FrameSection:
         return (origin + value) % 2**64, end
 
 
+@lru_cache(maxsize=64)
+def _first_row(common: _Common) -> Row:
+    return cfi_program.run(common.program, NO_ROW, common.code_factor, common.data_factor)[1][-1]
+
+
 @lru_cache(maxsize=4096)
 def _rows(common: _Common, program: bytes) -> tuple[list[int], list[Row]]:
     try:
-        initial = _rows(common._replace(program=b""), common.program)[1] if common.program else []
-        first = initial[-1] if initial else NO_ROW
-        return cfi_program.run(program, first, common.code_factor, common.data_factor)
+        return cfi_program.run(program, _first_row(common), common.code_factor, common.data_factor)
     except _DAMAGE:
         return [0], [NO_ROW]

@@ -40,19 +40,22 @@ def run(
     distances = [0]
     rows: list[Row] = []
     remembered: list[Row] = []
-    at, end = 0, len(program)
+    at, end, distance = 0, len(program), 0
     at_offset = Saved.AT_OFFSET
     while at < end:
         code = program[at]
         at += 1
-        if code >> 6 == 1 or 2 <= code <= 4:  # advance_loc, advance_loc1, 2 and 4
-            advance = code & 0x3F
-            if code <= 4:
-                width = 1 << code - 2
-                advance = int.from_bytes(program[at : at + width], "little")
-                at += width
+        if 0x40 <= code < 0x80:  # advance_loc
             rows.append((base, offset, saved))
-            distances.append(distances[-1] + advance * code_factor)
+            distances.append(distance := distance + (code - 0x40) * code_factor)
+        elif code == 0x0E and program[at] < 0x80:  # the usual def_cfa_offset, without a call
+            offset = program[at]
+            at += 1
+        elif 2 <= code <= 4:  # advance_loc1, 2 and 4
+            start, at = at, at + (1 << code - 2)
+            distance += int.from_bytes(program[start:at], "little") * code_factor
+            rows.append((base, offset, saved))
+            distances.append(distance)
         elif code == 0x0E:  # def_cfa_offset
             offset, at = unsigned(program, at)
         elif code >> 6 == 2:  # offset
