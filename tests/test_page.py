@@ -142,6 +142,9 @@ def test_a_recording_opens_on_its_finding_object_and_line(visit, build, record, 
     ]
     assert [(f"particle.{name}", share) for share, name, *_ in shown.table("Fields")] == fields
     assert len(shown.colours(".map canvas")) > 0
+    assert "not filtered" not in shown.text(".finding")
+    shown.choose_object("particles")
+    assert "not filtered" in shown.text(".finding")
     shown.page.locator("#objects").get_by_text(f"particles.c:{allocation}").click()
     assert "calloc(COUNT" in shown.text("#source .focused")
 
@@ -204,6 +207,25 @@ def test_the_flame_graph_is_coloured_by_object_and_zooms(visit):
     flame.click(position=shown.frame(2, 0.75))
     assert shown.page.locator(".chip").all_inner_texts() == ["\u00d7 in sweep from work"]
     assert shown.objects() == [("mesh", "25.0%", "0.400")]
+
+
+def test_a_filter_by_callers_outlasts_the_filter_that_it_was_chosen_under(visit):
+    shown = visit(solver())
+    shown.choose_object("mesh")
+    shown.press("Table", "Bottom up")
+    shown.page.locator("#tree .name").get_by_text("sweep", exact=True).click()
+    shown.press("\u00d7 object mesh")
+    assert shown.text("#showing") == "Showing 81.2% of the time (1.300 s), 1,300 samples"
+
+
+def test_what_does_not_follow_the_filters_says_so(visit):
+    app = Sketch()
+    timed(app, "main:1 > dot:5", 200, 0, object=app.object("main:2", "small", size=64))
+    shown = visit(app.builder.profile())
+    assert "filters" not in shown.text("#filters")
+    shown.press("app 100")
+    assert "findings and notes do not follow these filters" in shown.text("#filters")
+    assert shown.text("#objects .tag") == "cache-resident overall"
 
 
 def test_search_sorting_and_the_hot_path(visit):

@@ -34,7 +34,7 @@ function search(words) {
   );
   contexts.isMatch = wanted ? (row) => Boolean(found[row]) : null;
   contexts.matches = wanted && {
-    mask: maskOfFunctions(contexts.isMatch),
+    mask: maskOfSubtrees(outermostNodes.filter((_, slot) => found[slot + FOLDED]).flat()),
     count: found.filter(Boolean).length,
   };
   showContexts();
@@ -46,7 +46,8 @@ function describeMatches() {
   if (!functions) return "No function matches.";
   let value = 0;
   for (let node = 0; node < nodeCount; node++) if (mask[node]) value += ownValue(node);
-  return `${counted(functions, "function")} found, with callees ${cost(value)}. Enter filters the page.`;
+  const found = `${counted(functions, "function")} found, with callees ${cost(value)}`;
+  return `${found}. Enter filters the page.`;
 }
 
 function startContexts() {

@@ -22,7 +22,11 @@ function element(selector, attributes = {}, ...children) {
 function refill(parent, ...children) {
   const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
   parent.replaceChildren(...present(children));
-  if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+  if (!key) return;
+  // Once the rest is drawn: taking the focus lays the page out.
+  queueMicrotask(() =>
+    parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true }),
+  );
 }
 
 function button(selector, key, action, ...children) {

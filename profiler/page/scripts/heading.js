@@ -46,6 +46,7 @@ function findingCard(finding, number) {
       ? element("span.code", {}, finding.subject)
       : button("link.code", `finding ${number}`, () => chooseObject(object), finding.subject),
     element("span.tag", {}, `${percent(finding.share)} of the ${subject()}`),
+    element("span.tag.unfiltered", {}, "not filtered"),
   );
   return element(
     "article.card.finding",
@@ -58,6 +59,8 @@ function findingCard(finding, number) {
 }
 
 function drawFilters() {
+  // The answer and the findings were worked out before the page was written.
+  document.querySelector("main").classList.toggle("filtered", selection.filters.size > 0);
   const chips = [...selection.filters].map(([kind, { label }]) => {
     const chip = button("chip", `filter ${kind}`, () => setFilter(kind, null), `\u00d7 ${label}`);
     chip.title = `Remove the filter: ${label}`;
@@ -72,5 +75,6 @@ function drawFilters() {
     ),
     chips,
     chips.length > 0 && button("link", "clear", clearFilters, "Clear (Esc)"),
+    element("span.unfiltered", {}, "The answer, findings and notes do not follow these filters."),
   );
 }

@@ -33,10 +33,16 @@ drawHeading();
 selection.onChange();
 
 // A first choice takes twice as long as later ones, while the browser compiles. On a large page,
-// one is made and undone between two frames, where nobody sees it.
-function rehearseChoice() {
+// some are made and undone between two frames, where nobody sees them.
+function rehearseChoices() {
   if (selection.filters.size || !selection.coloured.length) return;
+  const half = (length) => ({ mask: new Uint8Array(length).fill(1, length >> 1) });
+  for (const kind of [BY_CONTEXT, BY_LANE]) {
+    selection.filters.set(kind, half(failures[kind].length));
+    addUp();
+  }
+  selection.filters.clear();
   chooseObject(selection.coloured[0]);
   clearFilters();
 }
-if (rows.value.length > 200_000) requestAnimationFrame(() => setTimeout(rehearseChoice));
+if (rows.value.length > 200_000) requestAnimationFrame(() => setTimeout(rehearseChoices));

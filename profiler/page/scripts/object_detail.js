@@ -31,7 +31,8 @@ function accessingContexts(object) {
     groups: places.access,
     length: places.node.length,
   });
-  const body = greatest(values, CONTEXTS_LISTED).map((place) =>
+  const listed = greatest(values, CONTEXTS_LISTED);
+  const body = listed.map((place) =>
     element(
       "tr",
       {},
@@ -45,7 +46,12 @@ function accessingContexts(object) {
     ),
   );
   const headings = [heading("share", ".share"), heading("access"), heading("called from")];
-  return body.length ? section("Accessed in", table("Accessing contexts", headings, body)) : [];
+  if (!body.length) return [];
+  const rest = total(values) - total(listed.map((place) => values[place]));
+  return [
+    ...section("Accessed in", table("Accessing contexts", headings, body)),
+    rest > 0 && hint(`Other contexts have ${share(rest)}.`),
+  ];
 }
 
 function fieldTables(object) {

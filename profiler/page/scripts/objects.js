@@ -7,7 +7,9 @@ function objectRow(object, longest) {
   const { name, label, kind, site: origin, line = NONE, size } = data.objects[object];
   const value = sums.objects[object + 1];
   const { remarks } = selection.metric;
-  const remark = Object.hasOwn(remarks, label) ? remarks[label] : "";
+  const remark = Object.hasOwn(remarks, label)
+    ? `${remarks[label]}${isNarrowed() ? " overall" : ""}`
+    : "";
   const link = siteLink(`allocation ${object}`, line);
   // An object without a name is called after its allocation, which need not be said twice.
   const at = origin ? name.indexOf(origin) : NONE;
@@ -69,7 +71,7 @@ function drawObjects(ranked) {
       rest > 0 && [button("link", "more", showMore, `${count(rest)} more (${restShare})`), ". "],
       listed.length
         ? `${share(sums.objects[0])} of the ${subject()} has no object.`
-        : "No sample has an object.",
+        : "No sample here has an object.",
     ),
   );
 }

@@ -3,37 +3,40 @@
 const MAP_SIZE = [480, 150];
 const THREADS_IN_LEGEND = 8;
 
-function pointsOfObject(object) {
-  const [first, past] = rowRange(selection.metric).map((row) =>
-    firstNotBelow(data.points.row, row),
-  );
-  const found = [];
+// The axes and the colours come from all of an object's points, so that no filter moves them.
+function chartOf(object) {
+  const { row, offset, lane, object: owner } = data.points;
+  const [first, past] = rowRange(selection.metric).map((each) => firstNotBelow(row, each));
+  const { start, extent } = data.objects[object];
+  const byLane = new Map();
+  let [low, high] = [start, start + extent];
   for (let point = first; point < past; point++) {
-    if (data.points.object[point] === object) found.push(point);
+    if (owner[point] !== object) continue;
+    if (!byLane.has(lane[point])) byLane.set(lane[point], []);
+    byLane.get(lane[point]).push(point);
+    low = Math.min(low, offset[point]);
+    high = Math.max(high, offset[point] + 1);
   }
-  return found;
+  return { object, metric: selection.metric, low, high, byLane };
 }
+let chart = {};
 
 function offsetMap(object) {
+  if (chart.object !== object || chart.metric !== selection.metric) chart = chartOf(object);
+  const { low, high, byLane } = chart;
+  if (!byLane.size) return [];
   const { row, time, offset } = data.points;
-  const all = pointsOfObject(object);
-  if (!all.length) return [];
-  // The axes and the colours come from all its points, so that no filter moves them.
-  const { start, extent } = data.objects[object];
-  const low = all.reduce((least, point) => Math.min(least, offset[point]), start);
-  const high = all.reduce((most, point) => Math.max(most, offset[point] + 1), start + extent);
-  const lanes = [...new Set(all.map((point) => data.points.lane[point]))].sort(
-    (one, other) => one - other,
-  );
+  const lanes = [...byLane.keys()].sort((one, other) => one - other);
   const colours = new Map(lanes.map((lane, place) => [lane, threadColour(place, lanes.length)]));
-  const shown = all.filter((point) => passes(row[point]));
+  const shown = lanes.map((lane) => byLane.get(lane).filter((point) => sums.passes[row[point]]));
+  const drawn = total(shown.map((points) => points.length));
 
   const canvas = element("canvas", { role: "img", "aria-label": "Offset against time" });
   const [width, height] = MAP_SIZE;
   const context = prepareCanvas(canvas, width, height);
-  const dot = shown.length > 1500 ? 1.5 : 2.5;
-  for (const [lane, points] of groupedByLane(shown)) {
-    context.fillStyle = colours.get(lane);
+  const dot = drawn > 1500 ? 1.5 : 2.5;
+  for (const [place, points] of shown.entries()) {
+    context.fillStyle = colours.get(lanes[place]);
     for (const point of points) {
       const x = time[point] / (intervalCount * data.interval);
       const y = 1 - (offset[point] - low) / (high - low);
@@ -58,17 +61,7 @@ function offsetMap(object) {
       "div.legend",
       {},
       legend,
-      element("span", { id: "points" }, `${counted(shown.length, "sample")} drawn`),
+      element("span", { id: "points" }, `${counted(drawn, "sample")} drawn`),
     ),
   ];
-}
-
-function groupedByLane(points) {
-  const groups = new Map();
-  for (const point of points) {
-    const lane = data.points.lane[point];
-    if (!groups.has(lane)) groups.set(lane, []);
-    groups.get(lane).push(point);
-  }
-  return groups;
 }

@@ -1,9 +1,9 @@
 // The metric and the filters.
 
-const BY_OBJECT = 1;
-const BY_CONTEXT = 2;
-const BY_LANE = 4;
-const BY_TIME = 8;
+const BY_OBJECT = "object";
+const BY_CONTEXT = "context";
+const BY_LANE = "lane";
+const BY_TIME = "time";
 
 // A filter has a `label`, an `id`, and a `mask` of what passes. Masks by object and by interval
 // begin with an entry for NONE.
@@ -12,6 +12,8 @@ const selection = { metric: null, filters: new Map(), colourOfObject: null, onCh
 const colourOf = (object) => selection.colourOfObject[object + 1];
 const objectColour = (object) => colourVariable(colourOf(object));
 const isChosen = (kind, id) => selection.filters.get(kind)?.id === id;
+// Whether only some of an object's samples are shown.
+const isNarrowed = () => selection.filters.size > Number(selection.filters.has(BY_OBJECT));
 
 function setFilter(kind, filter) {
   if (filter) selection.filters.set(kind, filter);

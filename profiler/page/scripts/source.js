@@ -5,10 +5,10 @@ const LINES_EITHER_SIDE = 25;
 
 function valuesByLine() {
   const values = new Float64Array(lines.number.length);
-  for (let place = 0; place < places.line.length; place++) {
-    if (places.line[place] !== NONE) values[places.line[place]] += sums.places[place];
+  const [lineOfPlace, byPlace] = [places.line, sums.places];
+  for (let place = 0; place < byPlace.length; place++) {
+    if (byPlace[place] && hasSite(lineOfPlace[place])) values[lineOfPlace[place]] += byPlace[place];
   }
-  for (let line = 0; line < values.length; line++) if (!hasSite(line)) values[line] = 0;
   return values;
 }
 
@@ -34,7 +34,7 @@ function objectsAtLines(file, numbers) {
       const owner = object[row];
       let sum = 0;
       for (; row < past && rows.place[row] === place && object[row] === owner; row++) {
-        if (!failingObjects[owner + 1] && passes(row)) sum += value[row];
+        if (!failingObjects[owner + 1] && sums.passes[row]) sum += value[row];
       }
       if (sum) values.set(owner, (values.get(owner) ?? 0) + sum);
     }
@@ -96,10 +96,12 @@ function sourceNote(focus) {
   const carried = files
     ? `This page carries source text from ${counted(files, "file")}.`
     : "This page carries no source text.";
+  if (!sums.value && selection.filters.size) return `No sample passes the filters. ${carried}`;
   if (focus === undefined) return `No sample here has a source line: compile with -g. ${carried}`;
   if (!data.withSource || data.source[lines.file[focus]]?.[lines.number[focus]] !== undefined)
     return carried;
-  return `The profile has text only around hot lines, of files no newer than their binary. ${carried}`;
+  const cause = "The profile has text only around hot lines, of files no newer than their binary.";
+  return `${cause} ${carried}`;
 }
 
 // Without a line, it shows the hottest.
@@ -109,7 +111,8 @@ function drawSource(wanted) {
   const focus = wanted ?? hottest[0];
   const choices = hottest.map((line) => {
     const isInFirstFile = line !== hottest[0] && lines.file[line] === lines.file[hottest[0]];
-    const words = `${isInFirstFile ? `line ${lines.number[line]}` : site(line)} \u00b7 ${share(values[line])}`;
+    const place = isInFirstFile ? `line ${lines.number[line]}` : site(line);
+    const words = `${place} \u00b7 ${share(values[line])}`;
     const choice = button("code", `line ${line}`, () => drawSource(line), words);
     choice.setAttribute("aria-pressed", line === focus);
     return choice;

@@ -10,6 +10,7 @@ function emptySums() {
     coloursBefore: new Float64Array((nodeCount + 1) * COLOURS),
     activity: new Float64Array(laneCount * (intervalCount + 1) * COLOURS),
     places: new Float64Array(places.node.length),
+    passes: new Uint8Array(rows.value.length), // by row: every filter but that by object
     value: 0,
     samples: 0,
     metric: null,
@@ -18,8 +19,9 @@ function emptySums() {
 
 const [unfiltered, filtered] = [emptySums(), emptySums()];
 let sums = null;
+let treeSums = null; // those whose `before` and `coloursBefore` hold
 
-// Each entry is its filter's bit where that fails, and otherwise 0.
+// By filter: 1 for what fails it.
 const failures = {
   [BY_OBJECT]: new Uint8Array(data.objects.length + 1),
   [BY_CONTEXT]: new Uint8Array(nodeCount),
@@ -29,27 +31,19 @@ const failures = {
 const [failingObjects, failingNodes, failingLanes, failingIntervals] = Object.values(failures);
 
 function markFailures() {
-  for (const [key, table] of Object.entries(failures)) {
-    const kind = Number(key);
+  for (const [kind, table] of Object.entries(failures)) {
     const mask = selection.filters.get(kind)?.mask;
-    if (mask) for (let at = 0; at < table.length; at++) table[at] = mask[at] ? 0 : kind;
+    if (mask) for (let at = 0; at < table.length; at++) table[at] = mask[at] ^ 1;
     else table.fill(0);
   }
 }
 
-// Every filter but that by object.
-function passes(row) {
-  const failed = failingLanes[rows.lane[row]] | failingIntervals[rows.interval[row] + 1];
-  return !failed && !failingNodes[places.node[rows.place[row]]];
-}
-
-// Adds the rows of one node, from `row` on, and gives the next row. Rows are in the order of their
-// nodes. Being called often, this is compiled before the first click; one long loop would not be.
-function addNode(into, node, row, past) {
+// Adds the rows of one node. Being called often, this is compiled before the first click; one long
+// loop would not be.
+function addNode(into, node, first, past) {
   const { object, place, lane, interval, value, samples } = rows;
-  const { objects, activity, before, coloursBefore, places: byPlace } = into;
+  const { objects, activity, before, coloursBefore, places: byPlace, passes } = into;
   const { colourOfObject } = selection;
-  const nodeOfPlace = places.node;
   const failedContext = failingNodes[node];
   const columns = intervalCount + 1;
   const colours = (node + 1) * COLOURS;
@@ -57,7 +51,7 @@ function addNode(into, node, row, past) {
     coloursBefore[at] = coloursBefore[at - COLOURS];
   let nodeValue = 0;
   let nodeSamples = 0;
-  for (; row < past && nodeOfPlace[place[row]] === node; row++) {
+  for (let row = first; row < past; row++) {
     const owner = object[row] + 1;
     const failedObject = failingObjects[owner];
     if (failedObject && failedContext) continue;
@@ -68,7 +62,10 @@ function addNode(into, node, row, past) {
     if (!(failedObject | failedContext))
       activity[(thread * columns + column) * COLOURS + colour] += amount;
     if (failingLanes[thread] | failingIntervals[column]) continue;
-    if (!failedContext) objects[owner] += amount;
+    if (!failedContext) {
+      objects[owner] += amount;
+      passes[row] = 1;
+    }
     if (failedObject) continue;
     coloursBefore[colours + colour] += amount;
     nodeValue += amount;
@@ -78,19 +75,60 @@ function addNode(into, node, row, past) {
   }
   before[node + 1] = before[node] + nodeValue;
   into.samples += nodeSamples;
-  return row;
+}
+
+// The same where every row passes, and the tree needs no adding.
+function addWholeNode(into, first, past) {
+  const { object, place, lane, interval, value, samples } = rows;
+  const { objects, activity, places: byPlace, passes } = into;
+  const { colourOfObject } = selection;
+  let nodeSamples = 0;
+  for (let row = first; row < past; row++) {
+    const owner = object[row] + 1;
+    const cell = lane[row] * (intervalCount + 1) + interval[row] + 1;
+    activity[cell * COLOURS + colourOfObject[owner]] += value[row];
+    objects[owner] += value[row];
+    byPlace[place[row]] += value[row];
+    passes[row] = 1;
+    nodeSamples += samples[row];
+  }
+  into.samples += nodeSamples;
+}
+
+// Where each node's rows begin, and last where they end. Rows are in the order of their nodes.
+function nodeStarts(metric) {
+  if (metric.nodeStarts) return metric.nodeStarts;
+  const [first, past] = rowRange(metric);
+  const starts = new Int32Array(nodeCount + 1).fill(first, 0, 1);
+  for (let row = first; row < past; row++) starts[places.node[rows.place[row]] + 1]++;
+  for (let node = 0; node < nodeCount; node++) starts[node + 1] += starts[node];
+  return (metric.nodeStarts = starts);
 }
 
 function addUp() {
+  const { filters, metric } = selection;
   markFailures();
-  sums = selection.filters.size ? filtered : unfiltered;
-  if (sums === unfiltered && sums.metric === selection.metric) return;
-  for (const name of ["objects", "activity", "places"]) sums[name].fill(0);
+  sums = filters.size ? filtered : unfiltered;
+  // A filter by context alone changes nothing in the tree, so the nodes outside it can be skipped.
+  const hasOthers = filters.size > Number(filters.has(BY_CONTEXT));
+  const keepsTree = !hasOthers && unfiltered.metric === metric;
+  treeSums = keepsTree ? unfiltered : sums;
+  if (keepsTree && !filters.size) return;
+  for (const name of ["objects", "activity", "places", "passes"]) sums[name].fill(0);
   sums.samples = 0;
-  const [first, past] = rowRange(selection.metric);
-  for (let node = 0, row = first; node < nodeCount; node++) row = addNode(sums, node, row, past);
+  const starts = nodeStarts(metric);
+  for (let node = 0; node < nodeCount; node++) {
+    if (!keepsTree) addNode(sums, node, starts[node], starts[node + 1]);
+    else if (!failingNodes[node]) addWholeNode(sums, starts[node], starts[node + 1]);
+  }
   sums.value = total(sums.places);
-  sums.metric = selection.metric;
+  sums.metric = metric;
+}
+
+// For a row of another metric than the chosen one, which `addUp` did not see.
+function passesOtherwise(row) {
+  const failed = failingLanes[rows.lane[row]] | failingIntervals[rows.interval[row] + 1];
+  return !failed && !failingNodes[places.node[rows.place[row]]];
 }
 
 function total(values) {
@@ -107,19 +145,23 @@ function sumOfObject(
 ) {
   const own = rowsOfObject(object, metric);
   const totals = new Float64Array(length);
-  const isFiltered = [...selection.filters.keys()].some((kind) => kind !== BY_OBJECT);
+  const passes = metric === selection.metric && sums.passes;
   for (let at = 0; at < own.length; at++) {
     const row = own[at];
-    if (isFiltered && !passes(row)) continue;
+    if (!(passes ? passes[row] : passesOtherwise(row))) continue;
     const group = groups ? groups[key[row]] : key[row];
     if (group !== NONE) totals[group] += column[row];
   }
   return totals;
 }
 
+// By object. Most clicks choose an object or clear the filters, and neither changes these.
+const unfilteredLines = (metric) => (metric.hottestLines ??= []);
+
 function hottestLineOf(object) {
+  const known = isNarrowed() ? [] : unfilteredLines(selection.metric);
   const byLine = { key: rows.place, groups: places.line, length: lines.number.length };
-  return greatest(sumOfObject(object, byLine), 1)[0] ?? NONE;
+  return (known[object] ??= greatest(sumOfObject(object, byLine), 1)[0] ?? NONE);
 }
 
 // In the order of the objects view: costliest first, and the stack last.

@@ -3,13 +3,13 @@
 // A branch has an `id` that outlives filters, `function`, `line`, `inlined`, `total` and `self`,
 // and gives its `children()`, its `tally()` by colour, and the `mask()` of the nodes that it holds.
 
-const ownValue = (node) => sums.before[node + 1] - sums.before[node];
-const subtreeValue = (node) => sums.before[node + nodes.size[node]] - sums.before[node];
+const ownValue = (node) => treeSums.before[node + 1] - treeSums.before[node];
+const subtreeValue = (node) => treeSums.before[node + nodes.size[node]] - treeSums.before[node];
 const costliestFirst = (one, other) => other.total - one.total;
 
 // Of whole subtrees, or of the nodes alone.
 function tallyOf(members, withCallees) {
-  const { coloursBefore } = sums;
+  const { coloursBefore } = treeSums;
   const tally = new Float64Array(COLOURS);
   for (const node of members) {
     const past = (node + (withCallees ? nodes.size[node] : 1)) * COLOURS;
@@ -20,9 +20,9 @@ function tallyOf(members, withCallees) {
   return tally;
 }
 
-function maskOf(members, withCallees) {
+function maskOfSubtrees(roots) {
   const mask = new Uint8Array(nodeCount);
-  for (const node of members) mask.fill(1, node, node + (withCallees ? nodes.size[node] : 1));
+  for (const node of roots) mask.fill(1, node, node + nodes.size[node]);
   return mask;
 }
 
@@ -82,13 +82,16 @@ class Callee extends Branch {
   }
 
   mask() {
-    return maskOf([this.node], true);
+    return maskOfSubtrees([this.node]);
   }
 
   label() {
     return `under ${this.name}`;
   }
 }
+
+// Functions take the negative keys, and lines the others.
+const callerKey = (node, line) => (line === NONE ? FOLDED - 1 - nodes.function[node] : line);
 
 // `members` are the sampled nodes, and `reached` the ancestor of each that this branch stands for.
 class Caller extends Branch {
@@ -115,8 +118,7 @@ class Caller extends Branch {
       const node = isFirst ? from : nodes.parent[from];
       if (!node) continue;
       const line = isFirst ? NONE : nodes.call[from];
-      // Functions take the negative keys, and lines the others.
-      const key = line === NONE ? FOLDED - 1 - nodes.function[node] : line;
+      const key = callerKey(node, line);
       let child = children.get(key);
       if (!child) {
         children.set(key, (child = new Caller(this, key)));
@@ -135,8 +137,20 @@ class Caller extends Branch {
     return tallyOf(this.members, false);
   }
 
+  // Not of `members`: those lack what the other filters now hide, and this one may outlast them.
   mask() {
-    return maskOf(this.members, false);
+    const keys = [];
+    for (let branch = this; branch.parent; branch = branch.parent) keys.unshift(branch.key);
+    const mask = new Uint8Array(nodeCount);
+    for (let node = 1; node < nodeCount; node++) {
+      let [at, reached, line] = [0, node, NONE];
+      for (; at < keys.length && reached && callerKey(reached, line) === keys[at]; at++) {
+        line = nodes.call[reached];
+        reached = nodes.parent[reached];
+      }
+      mask[node] = at === keys.length;
+    }
+    return mask;
   }
 
   label() {
@@ -184,21 +198,12 @@ class FlatFunction extends Branch {
   }
 
   mask() {
-    return maskOfFunctions((row) => row === this.function);
+    return maskOfSubtrees(outermostNodes[this.function - FOLDED]);
   }
 
   label() {
     return `under ${this.name}`;
   }
-}
-
-// The nodes that are in these functions or in what they call.
-function maskOfFunctions(isWanted) {
-  const mask = new Uint8Array(nodeCount);
-  for (let node = 1; node < nodeCount; node++) {
-    mask[node] = mask[nodes.parent[node]] || isWanted(nodes.function[node]) ? 1 : 0;
-  }
-  return mask;
 }
 
 const ROOTS = {
