@@ -112,6 +112,8 @@ def run(request, profile_of):
 
 
 def target(kernel, level):
+    if kernel == "crowded_probe":  # with its table in L3, mispredicted branches take up to 30%
+        return 0.5 if level == "-O0" else 0.7
     if level == "-O0":
         return 0.75 if DEPENDENT.search(kernel) else 0.5
     return 0.9 if DEPENDENT.search(kernel) else 0.8

@@ -1,6 +1,9 @@
-"""Which functions a pointer could lead to. Most are only ever called by name."""
+"""What x86-64 code refers to, found without decoding it, and so with a few matches by chance."""
+
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unwind.architectures import x86_64
 from unwind.elf import LARGEST_COPY, PF_X, Elf
@@ -12,7 +15,7 @@ _PART = 1 << 17  # bytes searched at a time, so that the working arrays stay in 
 
 
 class References:
-    """The code addresses that an x86-64 binary mentions other than in calls, and a few more."""
+    """Which functions a pointer could lead to. Most are only ever called by name."""
 
     def __init__(self, elf: Elf, architecture_name: str) -> None:
         self._elf = elf
@@ -22,17 +25,10 @@ class References:
             return
         code = [load for load in elf.loads if load.flags & PF_X] or elf.loads
         low, high = code[0].address, code[-1].address + code[-1].size
-        is_fixed = elf.loads[0].address > 0
         found = []
-        for load in elf.loads:
-            for start in range(0, load.file_size, _PART):
-                size = min(_PART + _LONGEST_MENTION - 1, load.file_size - start)
-                data, address = elf.read(load.address + start, size), load.address % 2**62 + start
-                # Pointers, relocations and exported symbols.
-                columns = [np.frombuffer(data, "<i8", len(data) // 8)]
-                if load.flags & PF_X and len(data) >= _LONGEST_MENTION:
-                    columns += _operands(data, address, is_fixed)
-                found += [column[(column >= low) & (column < high)] for column in columns]
+        for address, data, is_code in _parts(elf):
+            columns = _absolute(elf, data, is_code) + ([_taken(data, address)] if is_code else [])
+            found += [column[(column >= low) & (column < high)] for column in columns]
         self._addresses = np.sort(np.concatenate(found))
 
     def mention(self, start: int, end: int) -> bool:
@@ -46,7 +42,46 @@ class References:
         return any(start in x86_64.jump_targets(self._elf.read(*it), it[0]) for it in nearby)
 
 
-def _operands(code: bytes, address: int, is_at_fixed_address: bool) -> list[Indices]:
+def is_named_outright(elf: Elf, low: int, high: int) -> bool:
+    """Whether a pointer, a relocation, an export or an absolute operand may lead into a range."""
+    columns = (it for _, data, is_code in _parts(elf) for it in _absolute(elf, data, is_code))
+    return any(((column >= low) & (column < high)).any() for column in columns)
+
+
+def relative_mentions(elf: Elf, low: int, high: int) -> list[int]:
+    """Where in the code four bytes, as a distance from their own end, lead into a range."""
+    found = set()
+    for address, data, is_code in _parts(elf):
+        for shift, words in enumerate(_words(data) if is_code else ()):
+            places = address + shift + 4 * np.arange(len(words))
+            targets = places + 4 + words
+            found.update(places[(targets >= low) & (targets < high)].tolist())
+    return sorted(found)
+
+
+def _parts(elf: Elf) -> Iterator[tuple[int, bytes, bool]]:
+    """All that is loaded, in overlapping parts: the address, the bytes, whether they are code."""
+    for load in elf.loads:
+        for start in range(0, load.file_size, _PART):
+            size = min(_PART + _LONGEST_MENTION - 1, load.file_size - start)
+            data = elf.read(load.address + start, size)
+            is_code = bool(load.flags & PF_X) and len(data) >= _LONGEST_MENTION
+            yield load.address % 2**62 + start, data, is_code
+
+
+def _words(code: bytes) -> list[NDArray[np.int32]]:
+    """By the first one's offset: aligned arrays are several times faster than one with a stride."""
+    return [np.frombuffer(code[at:], "<i4", (len(code) - at) // 4) for at in range(4)]
+
+
+def _absolute(elf: Elf, data: bytes, is_code: bool) -> list[NDArray[np.signedinteger]]:
+    """Pointers, relocations and exported symbols; and operands, in code at a fixed address."""
+    operands = _words(data) if is_code and elf.loads[0].address else []
+    return [np.frombuffer(data, "<i8", len(data) // 8), *operands]
+
+
+def _taken(code: bytes, address: int) -> Indices:
+    """The addresses that jumps and lea name."""
     octets = np.frombuffer(code, np.uint8)
     first, second = octets[:-5], octets[1:-4]
     operand = np.ndarray(len(first), "<i4", code, 2, (1,))  # what follows each pair of bytes
@@ -54,8 +89,5 @@ def _operands(code: bytes, address: int, is_at_fixed_address: bool) -> list[Indi
     is_relative |= (first == 0x0F) & (second >> 4 == 8)  # jcc
     is_relative |= (first == 0x8D) & (second & 0xC7 == 5)  # lea
     places = np.flatnonzero(is_relative)
-    columns = [operand[places] + (places + address + 6)]
-    if is_at_fixed_address:
-        # Aligned arrays compare several times faster.
-        columns += [np.frombuffer(code[at:], "<i4", (len(code) - at) // 4) for at in range(4)]
-    return columns
+    targets: Indices = operand[places] + (places + address + _LONGEST_MENTION)
+    return targets

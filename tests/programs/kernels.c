@@ -74,16 +74,20 @@ KERNEL long histogram(long *bins, const int *indices, long count) {
     return bins[0];
 }
 
-KERNEL long hash_probe(const uint64_t *slots, uint64_t seed, long count) {
-    long found = 0;
-    for (long i = 0; i < count; i++) {
-        uint64_t key = (seed + i) * 0x9E3779B97F4A7C15u | 1;
-        uint64_t at = key >> 42;
-        while (slots[at] && slots[at] != key) at = (at + 1) & (COUNT - 1);
-        found += slots[at] == key;
+/* Twice, since the fuller the table, the more of its branches are mispredicted. */
+#define PROBE(name)                                                                                \
+    KERNEL long name(const uint64_t *slots, uint64_t seed, long count) {                           \
+        long found = 0;                                                                            \
+        for (long i = 0; i < count; i++) {                                                         \
+            uint64_t key = (seed + i) * 0x9E3779B97F4A7C15u | 1;                                   \
+            uint64_t at = key >> 42;                                                               \
+            while (slots[at] && slots[at] != key) at = (at + 1) & (COUNT - 1);                     \
+            found += slots[at] == key;                                                             \
+        }                                                                                          \
+        return found;                                                                              \
     }
-    return found;
-}
+PROBE(hash_probe)
+PROBE(crowded_probe)
 
 KERNEL long binary_search(const long *sorted, const int *wanted, long count) {
     long sum = 0;
@@ -243,9 +247,11 @@ int main(int argc, char **argv) {
     RUN(static_gather(stretch(indices), STEPS));
     free(links);
 
-    uint64_t *slots = malloc(COUNT * sizeof *slots); /* data of hash_probe */
+    uint64_t *slots = malloc(COUNT * sizeof *slots); /* data of hash_probe crowded_probe */
     for (long i = 0; i < COUNT; i++) slots[i] = indices[i] % 16 ? 0 : 2;
     RUN(hash_probe(slots, *stretch(indices) * (long)STEPS, STEPS));
+    for (long i = 0; i < COUNT; i++) slots[i] = indices[i] % 3 ? 0 : 2;
+    RUN(crowded_probe(slots, *stretch(indices) * (long)STEPS, STEPS));
     free(slots);
 
     long *sorted = malloc(COUNT * 2 * sizeof *sorted); /* data of binary_search */

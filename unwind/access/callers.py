@@ -31,7 +31,7 @@ class Callers:
         self._studies: dict[int, Study | None] = {}  # by site: a row for each return address
 
     def complete(self, code: CodeMap, snapshots: Snapshots, found: Accesses) -> None:
-        lacking = np.flatnonzero((found.site >= 0) & (found.address | found.walk_start == 0))
+        lacking = found.lacking()
         for site in set(found.site[lacking].tolist()):
             if site not in self._studies:
                 self._studies[site] = self._study(site)

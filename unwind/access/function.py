@@ -1,6 +1,7 @@
 """The instructions of one function and the ways between them. Instructions go by their index."""
 
-from bisect import bisect_left
+import re
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Container
 from functools import cache, cached_property, lru_cache
@@ -16,6 +17,7 @@ from unwind.binary import Binary
 
 LARGEST_FUNCTION = 4 << 20  # bytes
 LONGEST_RUN = 48  # instructions followed back in a straight line
+_ENDS = re.compile(r"(rep\w* )?ret|ud2|int3|hlt")
 
 
 class Function:
@@ -48,6 +50,9 @@ class Function:
         """The instruction that starts at a linked address."""
         index = bisect_left(self._offsets, address - self.start)
         return index if index < len(self) and self.address(index) == address else None
+
+    def index_around(self, address: int) -> int:
+        return bisect_right(self._offsets, address - self.start) - 1
 
     def address(self, index: int) -> int:
         offsets = self._offsets
@@ -106,6 +111,14 @@ class Function:
         """A quick test that every instruction of a loop passes: a branch leads back across it."""
         return bool(((self._targets <= index) & (self._sources >= index)).any())
 
+    def may_come_back(self, index: int) -> bool:
+        """As `may_loop`, but also by a jump table or a cold part, whose ways are not known."""
+        leaving = {*self._jumps.tolist(), *(it for it in range(len(self)) if self._stops[it])}
+        unknown_ways = (it for it in leaving - self.branches.keys() if it >= index)
+        return self.may_loop(index) or any(
+            not _ENDS.match(self.instruction(it).text) for it in unknown_ways
+        )
+
     def path(
         self, first: int, last: int, longest: int, within: Container[int] | None = None
     ) -> list[int] | None:
@@ -147,10 +160,14 @@ def _function(binary: Binary, start: int, end: int) -> Function | None:
     return Function(instruction_set(binary.architecture), start, code) if code else None
 
 
+def function_at(binary: Binary, address: int) -> Function | None:
+    bounds = binary.function_bounds(address) if binary.architecture in NAMES else None
+    return _function(binary, *bounds) if bounds else None
+
+
 def locate(binary: Binary, address: int) -> tuple[Function, int] | None:
     """The function around a linked address, and the instruction that starts there."""
-    bounds = binary.architecture in NAMES and binary.function_bounds(address)
-    function = bounds and _function(binary, *bounds)
+    function = function_at(binary, address)
     if not function or (index := function.index(address)) is None:
         return None
     return function, index

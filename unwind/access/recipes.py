@@ -34,6 +34,10 @@ class Accesses(NamedTuple):
     # rest only if its object is large enough to hold them, which a list's own head is not.
     walk_start: Words
 
+    def lacking(self) -> Indices:
+        """The samples at an access whose address is not known."""
+        return np.flatnonzero((self.site >= 0) & (self.address | self.walk_start == 0))
+
 
 class _Rows:
     """A growing array of records, to which adding one is cheap."""

@@ -12,6 +12,7 @@ import numpy as np
 from unwind.access.callers import Callers
 from unwind.access.disassembler import decode
 from unwind.access.function import Function, locate
+from unwind.access.global_pointers import GlobalPointers, LiveProcess
 from unwind.access.instruction import Instruction, instruction_set
 from unwind.access.loops import loop_strides, undo_unrolling
 from unwind.access.machine import Machine
@@ -25,7 +26,7 @@ from unwind.binary import Binary
 from unwind.code_map import CodeMap
 from unwind.snapshots import Indices, Mask, Snapshots, Words
 
-__all__ = ["AccessSite", "Accesses", "LoopSamples", "Recovery"]
+__all__ = ["AccessSite", "Accesses", "LiveProcess", "LoopSamples", "Recovery"]
 
 
 class LoopSamples(NamedTuple):
@@ -49,13 +50,18 @@ class Recovery:
         self._site_indices: dict[tuple[Binary, int, int], int] = {}
         self._table = RecipeTable(self._isa.architecture.ip)
         self._callers = Callers(self._isa.architecture, self.sites, self._table)
+        self._globals = GlobalPointers(
+            self._isa.architecture.ip, self.sites, self._table, self._just_run
+        )
         self._timer_rows = Study(architecture_name, self._timer_row, NOTHING)
         self._precise_rows = Study(architecture_name, self._precise_row, NOTHING)
         self._precise_sites = Study(architecture_name, self._precise_site, -1)
         self._loop_numbers = Study(architecture_name, self._loop_number, 0)
         self._loop_rows = [np.zeros((0, 2), np.int64)]  # of each access: its address, its stride
 
-    def recover(self, code: CodeMap, snapshots: Snapshots, at_ip: Mask) -> Accesses:
+    def recover(
+        self, code: CodeMap, snapshots: Snapshots, at_ip: Mask, process: LiveProcess | None = None
+    ) -> Accesses:
         """`at_ip` marks page-fault, precise and kernel-mode samples: they point at the access."""
         ips = snapshots.registers[:, self._isa.architecture.ip]
         if self._isa.resume_flag:
@@ -66,6 +72,8 @@ class Recovery:
         rows[~at_ip] = self._timer_rows(code, ips[~at_ip])
         found = self._table.apply(rows, snapshots)
         self._callers.complete(code, snapshots, found)
+        if process:
+            self._globals.complete(code, snapshots, found, process)
         return found
 
     def sites_at(self, code: CodeMap, ips: Words) -> Indices:
