@@ -13,6 +13,7 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.stepping import symbol
 from tests.support import PROGRAMS, line_of, tool
 from unwind.access.function import locate
 from unwind.binary import Binary
@@ -193,6 +194,23 @@ def test_layout_of_a_class_has_its_bases_and_keeps_containers_whole(compiled, co
         ("heat", 16, 8),
         ("neighbours", 24, 24),
     ]
+
+
+@pytest.mark.parametrize("flags", ["g++", "clang++", "g++ -gsplit-dwarf"])
+def test_a_class_that_another_unit_describes_has_its_members(build, flags):
+    compiler, *options = *flags.split(), "-fcf-protection=none"
+    defining = build("classes_apart.cpp", "-c", "-fPIC", "-DDEFINE", *options, compiler=compiler)
+    library = build("classes_apart.cpp", "-shared", "-fPIC", defining, *options, compiler=compiler)
+    binary = Binary.open(str(library))
+
+    def paths(function):
+        pointer = Variables.of(binary).accessed(symbol(binary, function))
+        return [each.path for each in layout(pointer.type)]
+
+    assert paths("salt") == ["(vtable)", "salt", "depth"]
+    assert paths("heat") == ["(vtable)", "height", "heat"]
+    assert paths("rain") == ["(vtable)", "height", "heat", "rain"]
+    assert paths("days") == ["(Abroad)", "name", "days"]  # none of it is padding
 
 
 def test_statics_have_their_names_and_types(c_program):

@@ -5,7 +5,7 @@ for one C++ unit. Here an entry that is not wanted costs one addition in most ca
 """
 
 import bisect
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -104,6 +104,11 @@ class Entry:
     @cached_property
     def name(self) -> str:
         return self.get(At.NAME) or ""
+
+    @property
+    def definition(self) -> "Entry | None":
+        """For a class that is only declared here: the entry, in another unit, with its members."""
+        return (self.unit.info.skeleton or self.unit).info.find_definition(self)
 
     def children(self, tags: Container[int]) -> Iterator["Entry"]:
         if self.first_child is not None:
@@ -286,6 +291,7 @@ class DebugInfo:
         self.section, self.shared = section, shared
         self.split_files, self.skeleton = split_files, skeleton
         self._units: dict[int, Unit] = {}
+        self.find_definition: Callable[[Entry], Entry | None] = lambda declaration: None
         self._packaged_types: dict[int, Unit | None] = {}
 
     @cached_property
@@ -301,9 +307,14 @@ class DebugInfo:
             self._units[start] = Unit(self, start)
         return self._units[start]
 
+    def skeletons(self) -> Iterator[Unit]:
+        """Each has a table of addresses, so where there is none, no unit need be read."""
+        units = self.units() if self.section(".debug_addr") else ()
+        return (unit for unit in units if unit.split_source)
+
     def split_sizes(self) -> Iterator[int]:
-        for unit in self.units():
-            if self.split_files and (source := unit.split_source):
+        for source in (unit.split_source for unit in self.skeletons()):
+            if self.split_files and source:
                 yield self.split_files.size(*source)
 
     @cached_property

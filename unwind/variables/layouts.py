@@ -58,7 +58,7 @@ def _leaves(record: Type, prefix: str, start: int, nesting: int) -> Iterator[Fie
                 yield from _leaves(element, inner, offset + index * element.size, nesting - 1)
         elif member.size:
             shown = f"{kind.name}:{member.bits}" if member.bits else kind.name
-            yield Field(prefix + name, shown, offset, member.size)
+            yield Field(prefix + (name or f"({kind.name})"), shown, offset, member.size)
 
 
 def _shows_members(record: Type, count: int) -> bool:

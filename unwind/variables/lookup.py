@@ -15,6 +15,7 @@ from unwind.elf import string_at
 from unwind.symbol_table import entries
 from unwind.variables import statements
 from unwind.variables.declarations import Named, contents, resolve
+from unwind.variables.definitions import Definitions
 from unwind.variables.encoding import At, Tag, string
 from unwind.variables.entries import DebugInfo, Entry
 from unwind.variables.expressions import CFA, THREAD
@@ -68,6 +69,7 @@ class Variables:
         self._binary, self._debug = binary, debug
         self._info = info = DebugInfo(_sections(debug), _shared_info(debug), SplitFiles(binary))
         self._functions, self._statics = Functions(info), Statics(info)
+        info.find_definition = Definitions(debug, self._functions.unit_at).of
         self._courses: dict[int, Course] = {}
 
     @staticmethod

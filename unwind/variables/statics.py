@@ -89,9 +89,8 @@ class Statics:
         strings = _matches(self._info.section(".debug_str"), name)
         for pattern in (*(offset.to_bytes(4, "little") for offset in strings), name):
             yield from dict.fromkeys(map(self._info.unit_holding, _matches(data, pattern)))
-        if self._info.section(".debug_addr"):
-            split = (unit.in_full for unit in self._info.units() if unit.split_source)
-            yield from (unit for unit in split if is_fortran(unit.root))
+        split = (unit.in_full for unit in self._info.skeletons())
+        yield from (unit for unit in split if is_fortran(unit.root))
 
     def named(self, unit: Unit, name: str) -> Variable | None:
         """The one global or module variable of this name that a unit declares."""

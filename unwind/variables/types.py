@@ -69,6 +69,8 @@ class Type:
         if entry is None:
             return VOID
         entry = entry.own(At.SIGNATURE) or entry
+        if entry.tag in _RECORDS and At.DECLARATION in entry.raw and is_cpp(entry):
+            entry = entry.definition or entry
         types = entry.unit.types
         if entry.offset not in types:
             types[entry.offset] = Type(entry, alias)
@@ -105,6 +107,11 @@ class Type:
     @property
     def is_union(self) -> bool:
         return bool(self._entry and self._entry.tag == Tag.UNION)
+
+    @property
+    def is_opaque(self) -> bool:
+        """A class that is described in another binary, or nowhere."""
+        return self.kind is Kind.RECORD and bool(self._entry and At.DECLARATION in self._entry.raw)
 
     @property
     def is_integer(self) -> bool:
@@ -172,7 +179,7 @@ class Type:
         ends = [member.offset for member in found[1:]] + [self.size]
         return [
             Member(member.name, member.type, member.offset, end - member.offset)
-            if member.type.kind is Kind.DESCRIPTOR
+            if member.type.kind is Kind.DESCRIPTOR or member.type.is_opaque
             else member
             for member, end in zip(found, ends, strict=False)
         ]
