@@ -129,7 +129,8 @@ def test_long_names_are_folded(name, folded, typed):
         ("a::Grid<...>::at(int) < a::Solver::run()", "Grid<...>::at < ..."),
         ("example.org/team/tool/src.(*Pattern).iter", "src.(*Pattern).iter"),
         ("_la.cpython-311-x86_64-linux-gnu.so+0x10", "_la.so+0x10"),
-        ("9.1% weights (net.c:12) (cache-resident)", "9.1% weights (resident)"),
+        ("9.1% bias (net.c:12) (cache-resident)", "9.1% bias... (resident)"),
+        ("graph->adjacent (coarsen.c:1129)", "graph->adjacent..."),
         ("heap in ns::Atoms::grow_all_arrays #3", "heap in g...all_arrays #3"),
     ],
 )

@@ -113,7 +113,8 @@ def _cut(text: str, width: int) -> str:
         return f"{name} (...{space + words if space else kept.lstrip('.')}"
     room = width - len(bracket + place)
     if room < _SHORT:
-        return without_middle(name, width)
+        # A name that lost its place without a sign could pass for another's whole label.
+        return f"{name}..." if len(name) + 3 <= width else without_middle(name, width)
     return without_middle(name, room) + bracket + place
 
 

@@ -137,7 +137,7 @@ class Query:
     def members(self) -> Members:
         return Members(self.profile, self.machines, self.by == "host")
 
-    @property
+    @cached_property
     def activity(self) -> Activity:
         return _activity(self.profile)
 

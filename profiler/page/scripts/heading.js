@@ -74,7 +74,9 @@ function drawFilters() {
       `Showing ${cost(sums.value)}, ${counted(sums.samples, "sample")}`,
     ),
     chips,
-    chips.length > 0 && button("link", "clear", clearFilters, "Clear (Esc)"),
-    element("span.unfiltered", {}, "The answer, findings and notes do not follow these filters."),
+    chips.length > 0 && [
+      button("link", "clear", clearFilters, "Clear (Esc)"),
+      element("span", {}, "The answer, findings and notes do not follow these filters."),
+    ],
   );
 }
