@@ -9,7 +9,8 @@ cached. Libraries' files, which all recorders share, are left out.
 
 Reading: synthetic ranks of 50,000 samples, written in 200 batches and 50 checkpoints as the
 recorder writes them. Samples fall by Zipf's law on 20,000 instructions under 2,000 call paths,
-with 200 objects; a fifth are in MPI. Memory is summed over the command's processes.
+with 200 objects; a fifth are in MPI. Memory is summed over the command's processes. The largest
+job is then merged, and every view and export reads the merged file.
 """
 
 import contextlib
@@ -31,6 +32,7 @@ from formats.profile_file import ProfileWriter
 from formats.table import NONE
 from formats.tables import ROOT, Runs, Sums
 from profiler.machine.topology import describe_machine
+from profiler.views.registry import VIEWS
 
 SECONDS = float(os.environ.get("BENCHMARK_SECONDS", "60"))
 RANKS = int(os.environ.get("BENCHMARK_RANKS", "1024"))
@@ -211,6 +213,16 @@ def reading():
         size = sum(path.stat().st_size for path in directory.iterdir()) / 2**20
         seconds, peak = watched([harness.HPCPROF, "report", directory], all_processes)
         harness.row(ranks, f"{size:.0f}", f"{seconds:.1f}", f"{peak:.0f}")
+    merged, exported = harness.SCRATCH / "merged.hpcprof", harness.SCRATCH / "exported"
+    commands = {"`merge`": ["merge", directory, "-o", merged]}
+    commands |= {f"`--view {view}`": ["report", merged, "--view", view] for view in VIEWS}
+    for form in ("pprof", "folded", "html"):
+        commands[f"`export`, {form}"] = ["export", merged, "--format", form, "-o", exported]
+    print()
+    harness.heading(f"{RANKS:,} ranks", "seconds", "memory (MiB)")
+    for title, words in commands.items():
+        seconds, peak = watched([harness.HPCPROF, *words], all_processes)
+        harness.row(title, f"{seconds:.1f}", f"{peak:.0f}")
 
 
 def main():

@@ -25,14 +25,17 @@ class Part(NamedTuple):
     table: Table
     revised: Array | None = None
 
+    def revise(self, whole: Table) -> None:
+        for column, values in self.table.present().items():
+            whole[column][self.revised] = values
 
-def assemble(name: str, parts: Iterable[Part]) -> Table:
+
+def _assemble(name: str, parts: Iterable[Part]) -> Table:
     own = [part for part in parts if part.name == name]
     whole = Profile.schema[name].concatenate([part.table for part in own if part.revised is None])
     for part in own:
         if part.revised is not None:
-            for column, values in part.table.present().items():
-                whole[column][part.revised] = values
+            part.revise(whole)
     return whole
 
 
@@ -109,7 +112,7 @@ class ProfileBuilder:
         """The profile so far, of a builder whose parts were never taken."""
         self._seal_all()
         parts = list(self._parts)
-        return Profile(without_aliases(lambda name: assemble(name, parts)))
+        return Profile(without_aliases(lambda name: _assemble(name, parts)))
 
     def _seal(self, table: str) -> None:
         if rows := self._loose.pop(table, None):

@@ -146,27 +146,26 @@ def _compressed(columns: list[bytes], rows: int) -> bytes:
     return b"".join([*blocks, stream.flush()])
 
 
-def decode_parts(stored: Sequence[StoredPart], most_bytes: float = math.inf) -> Iterator[Part]:
-    """Those of one table, with all its appended rows as the first.
-
-    Raises ValueError on damage, and if they would expand to over `most_bytes`.
-    """
+def decode_table(name: str, stored: Sequence[StoredPart], most_bytes: float = math.inf) -> Table:
+    """Raises ValueError or IndexError on damage, and if it would expand to over `most_bytes`."""
     described = [list(map(_described, part.columns)) for part in stored]
     if sum(map(_SIZE, chain.from_iterable(described))) > most_bytes:
         raise ValueError("it claims an impossible size")
     pairs = [pair for pair in zip(stored, described, strict=True) if pair[0].rows]
-    if appended := [pair for pair in pairs if not pair[0].revises]:
-        yield _Parts(*zip(*appended, strict=True)).decode()
+    appended = [pair for pair in pairs if not pair[0].revises]
+    whole = _Parts(appended).decode().table if appended else Profile.schema[name]()
     # Revisions of the same columns follow one another at every checkpoint.
     revisions = (pair for pair in pairs if pair[0].revises)
     for _, alike in groupby(revisions, lambda pair: list(map(_NAME, pair[1]))):
-        yield _Parts(*zip(*alike, strict=True)).decode()
+        _Parts(list(alike)).decode().revise(whole)
+    return whole
 
 
 class _Parts:
     """Decodes a column of many parts at once: a long recording has thousands of small ones."""
 
-    def __init__(self, stored: Sequence[StoredPart], described: Sequence[list[_Described]]) -> None:
+    def __init__(self, parts: list[tuple[StoredPart, list[_Described]]]) -> None:
+        stored, described = [part for part, _ in parts], [columns for _, columns in parts]
         self._head = stored[0]
         self._rows = np.array([part.rows for part in stored])
         self._ends = np.cumsum(self._rows)

@@ -12,9 +12,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from formats.aliases import without_aliases
-from formats.builder import Part, assemble
+from formats.builder import Part
 from formats.chunk_pb2 import Chunk
-from formats.column_codec import StoredPart, decode_parts, encode_part
+from formats.column_codec import StoredPart, decode_table, encode_part
 from formats.errors import InputError
 from formats.profile import Profile
 from formats.profile_header import MAGIC, StrPath, is_growing
@@ -140,7 +140,7 @@ class _Reader:
         stored = self._stored.pop(name, None)
         if stored is None and self._lengths[name]:
             stored = list(self._read_again(name, self._starts))
-        return self._assembled(name, stored or [])
+        return self._decoded(name, stored or [])
 
     def samples_between(self, first: int, last: int) -> Samples:
         """The parts that may hold samples of these sums."""
@@ -154,20 +154,20 @@ class _Reader:
 
         starts = dict.fromkeys(start for start, part in self._sample_parts if overlaps(part))
         stored = list(filter(overlaps, self._read_again("samples", starts)))
-        return cast(Samples, self._assembled("samples", stored))
+        return cast(Samples, self._decoded("samples", stored))
 
     def sample_pieces(self) -> Iterator[Samples]:
         stored, rows = [], 0
         for part in self._read_again("samples", self._starts):
             stored.append(part)
             if (rows := rows + part.rows) >= _ROWS_PER_PIECE:
-                yield cast(Samples, self._assembled("samples", stored))
+                yield cast(Samples, self._decoded("samples", stored))
                 stored, rows = [], 0
-        yield cast(Samples, self._assembled("samples", stored))
+        yield cast(Samples, self._decoded("samples", stored))
 
-    def _assembled(self, name: str, stored: list[StoredPart]) -> Table:
+    def _decoded(self, name: str, stored: list[StoredPart]) -> Table:
         try:
-            table = assemble(name, decode_parts(stored, _EXPANSION_LIMIT * self._size))
+            table = decode_table(name, stored, _EXPANSION_LIMIT * self._size)
         except (ValueError, IndexError) as error:
             raise self._damaged(f"{name}: {error}") from None
         self._check(name, table)
@@ -177,9 +177,10 @@ class _Reader:
 
     def _check(self, name: str, table: Table) -> None:
         """After this, no view need doubt a reference."""
+        stored = table.present()
         for column in table.columns.values():
             if column.target and len(table):
-                rows = table[column.name]
+                rows = stored.get(column.name, column.filled(1))
                 lowest = NONE if column.default == NONE else 0
                 if rows.min() < lowest or rows.max() >= self._lengths[column.target]:
                     raise self._damaged(f"{name}.{column.name} points to no row")

@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
-from formats.builder import Part, assemble
-from formats.column_codec import StoredPart, decode_parts, encode_part
+from formats.builder import Part
+from formats.column_codec import StoredPart, decode_table, encode_part
 from formats.errors import InputError
 from formats.merge import Merger, add_up, moved_samples, with_samples
 from formats.perf_data_magic import is_perf_data
@@ -128,7 +128,7 @@ def _reduce_group(files: Sequence[File]) -> Reduction:
 
 def _samples(source: _Input, run: int | None = None) -> Samples:
     if source.imported:
-        return moved_samples(assemble("samples", decode_parts([source.imported])), source.sums)
+        return moved_samples(decode_table("samples", [source.imported]), source.sums)
     profile = source.file.open()
     totals, groups = add_up(profile.sums)
     if len(totals) != len(source.sums):
