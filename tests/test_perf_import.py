@@ -246,14 +246,19 @@ def test_a_memory_sample_reaches_its_static_object_and_level(program, tmp_path):
     assert (row["object"], row["mem_level"], row["mean_latency"]) == ("zeros", "remote-memory", 300)
 
 
-@pytest.mark.parametrize(("model", "level"), [("POWER8E (raw)", "L4"), ("POWER9", "remote-memory")])
-def test_a_power_events_level_is_that_of_the_recorded_generation(tmp_path, model, level):
+@pytest.mark.parametrize(
+    ("model", "cpu_id", "levels"),
+    [
+        ("POWER8E (raw)", "75,513", ["L4"]),
+        ("POWER9", "", ["remote-memory"]),
+        ("POWER8 (architected)", "78,514", []),  # a POWER9 in compatibility mode
+    ],
+)
+def test_a_power_events_level_is_that_of_the_recorded_generation(tmp_path, model, cpu_id, levels):
     writer = Writer(timer(FLAT | S.ADDR, type=4, config=0x3D14C))
-    content = perf_file(
-        [writer], writer.sample(), {6: writer.text("ppc64le"), 8: writer.text(model)}
-    )
-    (tmp_path / "perf.data").write_bytes(content)
-    assert import_perf_data(tmp_path / "perf.data").levels.name.tolist() == [level]
+    features = {6: writer.text("ppc64le"), 8: writer.text(model), 9: writer.text(cpu_id)}
+    (tmp_path / "perf.data").write_bytes(perf_file([writer], writer.sample(), features))
+    assert import_perf_data(tmp_path / "perf.data").levels.name.tolist() == levels
 
 
 def test_timer_samples_with_registers_name_statics(program):

@@ -96,7 +96,7 @@ def recorded_streams(data: PerfData, machine: Machine) -> list[Stream | None]:
                 name if seen[name] == 1 else f"{name}#{seen[name]}",
                 "nanoseconds" if is_clock(attr) else "count",
                 HARDWARE if index == data.spe_event else _basis(attr, machine),
-                power.level_of(machine.cpu_model, attr),
+                power.level_of(machine.cpu_model, attr, data.header.cpu_id),
             )
         )
     return streams

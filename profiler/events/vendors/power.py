@@ -30,35 +30,34 @@ _CODES = {
     10: {"LMEM": 0x094040000000C142, "RMEM": 0x0D4040000000C142, "DMEM": 0x0F4040000000C142},
 }
 _CODES[11] = _CODES[10]
-_GENERATION_OF_PVR = {"003f": 7, "004a": 7, "004b": 8, "004c": 8, "004d": 8, "004e": 9}
-_GENERATION_OF_PVR |= {"0080": 10, "0082": 11}
+_GENERATION_OF_PVR = {0x3F: 7, 0x4A: 7, 0x4B: 8, 0x4C: 8, 0x4D: 8, 0x4E: 9, 0x80: 10, 0x82: 11}
 # One period for all, so that their samples compare. A thread has one marked load in flight, and
 # memory takes about 100 ns, which bounds all the events together at about 1,000 samples a second.
 _PERIOD = 10007
 _FIELDS = MEMORY_FIELDS | SampleType.CALLCHAIN | SampleType.PERIOD
 
 
-def _generation(model: str) -> int:
-    match = re.match("POWER([0-9]+)", model, re.IGNORECASE)
-    return int(match[1]) if match else 0
-
-
-def _codes() -> dict[str, int]:
-    """A partition can pose as an older generation, but its PMU stays that of the real one."""
-    pmus = core_pmus()
-    if pmus and (driver := pmus[0].text("caps/pmu_name")):
-        return _CODES.get(_generation(driver), {})
-    # Before Linux 6.0 the driver goes unnamed, and in such a partition may be a generic one.
-    processor = sysfs.first_processor()
-    generation = _generation(processor.get("cpu", ""))
-    real = re.search("pvr ([0-9a-f]{4})", processor.get("revision", ""))
-    is_posing = real and _GENERATION_OF_PVR.get(real[1]) != generation
+def _codes_of(model: str, pvr: int | None = None) -> dict[str, int]:
+    """A partition can pose as an older model than its PVR's, and its PMU driver is then unknown."""
+    named = re.match("POWER([0-9]+)", model, re.IGNORECASE)
+    generation = int(named[1]) if named else 0
+    is_posing = pvr is not None and _GENERATION_OF_PVR.get(pvr) != generation
     return {} if is_posing else _CODES.get(generation, {})
 
 
-def level_of(model: str, attr: EventAttr) -> str:
-    """The level that an event recorded on another machine implies, if any."""
-    codes = _CODES.get(_generation(model), {})
+def _codes() -> dict[str, int]:
+    pmus = core_pmus()
+    if pmus and (driver := pmus[0].text("caps/pmu_name")):
+        return _codes_of(driver)
+    processor = sysfs.first_processor()
+    pvr = re.search("pvr ([0-9a-f]{4})", processor.get("revision", ""))
+    return _codes_of(processor.get("cpu", ""), int(pvr[1], 16) if pvr else None)
+
+
+def level_of(model: str, attr: EventAttr, cpu_id: str) -> str:
+    """The level that an event in a perf.data implies, if any. `cpu_id` begins with the PVR."""
+    pvr = re.match("([0-9]{1,5}),", cpu_id)
+    codes = _codes_of(model, int(pvr[1]) if pvr else None)
     sources = (source for source, code in codes.items() if code == attr.config)
     return next((_SOURCES[source][0] for source in sources if attr.type == EventType.RAW), "")
 
