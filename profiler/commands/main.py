@@ -120,6 +120,8 @@ def _run(words: list[str]) -> int:
     except SystemExit as request:  # help is output like any other, and may find no reader
         return int(request.code or 0)
     gc.freeze()
+    if words[0] != "record":  # which may run for days, and should free its garbage promptly
+        gc.set_threshold(50_000)  # or collections take half the time of opening a long recording
     gc.enable()
     status: int = arguments.run(arguments)
     return status
