@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain, groupby, repeat
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,8 +174,8 @@ class _Parts:
         self._names = list(map(_NAME, entries))
         self._owners = np.repeat(np.arange(len(stored)), list(map(len, described)))
         self._sizes, self._bases, self._firsts, self._is_stepped = (
-            np.fromiter(map(itemgetter(field), entries), np.int64, len(entries))
-            for field in range(1, len(_Described._fields))
+            np.fromiter(map(attrgetter(field), entries), np.int64, len(entries))
+            for field in ("size", "base", "first", "is_stepped")
         )
         self._starts = np.cumsum(self._sizes) - self._sizes
         sizes = sum_by(self._owners, self._sizes, len(stored)).tolist()
