@@ -87,8 +87,8 @@ def shorten(text: str, width: int) -> str:
         text = min(text, _SHARED_ORIGIN.sub(r"\1... from ", text, count=1), key=len)
     rest = _MARKS.sub("", text, count=1)
     if (room := width - len(text) + len(rest)) < _SHORT:
-        return _cut(rest if text.startswith(f"{rest},") else text, width)
-    return _cut(rest, room) + text[len(rest) :]
+        return cut(rest if text.startswith(f"{rest},") else text, width)
+    return cut(rest, room) + text[len(rest) :]
 
 
 def _spare(text: str, width: int, parts: tuple[str, ...]) -> str:
@@ -98,15 +98,15 @@ def _spare(text: str, width: int, parts: tuple[str, ...]) -> str:
     return text
 
 
-def _cut(text: str, width: int) -> str:
-    """A `(file:line)` goes last."""
+def cut(text: str, width: int) -> str:
+    """Any text. A path keeps its end, and a `(file:line)` goes last."""
     if len(text) <= width:
         return text
     if text.startswith("/"):
         return "..." + text[3 - width :]
     name, bracket, place = text.rpartition(" (")
     if not name or not place.endswith(")"):
-        return without_middle(text, width)
+        return _without_middle(text, width)
     if len(name) <= min(width // 2, width - 10):
         kept = place[len(name) + 5 - width :]
         _, space, words = kept.partition(" ")
@@ -114,11 +114,11 @@ def _cut(text: str, width: int) -> str:
     room = width - len(bracket + place)
     if room < _SHORT:
         # A name that lost its place without a sign could pass for another's whole label.
-        return f"{name}..." if len(name) + 3 <= width else without_middle(name, width)
-    return without_middle(name, room) + bracket + place
+        return f"{name}..." if len(name) + 3 <= width else _without_middle(name, width)
+    return _without_middle(name, room) + bracket + place
 
 
-def without_middle(text: str, width: int) -> str:
+def _without_middle(text: str, width: int) -> str:
     kept = width - 3
     if len(text) <= width:
         return text

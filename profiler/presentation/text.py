@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from profiler.presentation import figures
 from profiler.presentation.messages import printable
-from profiler.presentation.names import fold, shorten, without_end, without_middle
+from profiler.presentation.names import cut, fold, shorten, without_end
 from profiler.presentation.report import Column, Report, Row
 
 Line = list[tuple[str, str]]  # pieces of text, each with its style
@@ -115,7 +115,7 @@ def _table(report: Report, width: int) -> Iterator[Line]:
     for number, row in enumerate(report.rows):
         if report.caption and (caption := report.caption(row)):
             yield from [[]] * bool(number)
-            yield [(_cut(printable(fold(caption)), width, shorten), "cyan")]
+            yield [(_shortened(printable(fold(caption)), width, shorten), "cyan")]
         line: Line = []
         overflow: list[Line] = []
         margin = 0
@@ -211,8 +211,8 @@ def _share_out(natural: dict[Column, int], width: int) -> dict[Column, int]:
 def _fit(column: Column, text: str, width: int) -> str:
     indent = min(len(text) - len(text.lstrip()), max(width - _NARROWEST, 0))
     if _length(text) > width:
-        shortener = _SHORTENERS.get(column.kind, without_middle)
-        text = " " * indent + _cut(text.lstrip(), width - indent, shortener)
+        shortener = _SHORTENERS.get(column.kind, cut)
+        text = " " * indent + _shortened(text.lstrip(), width - indent, shortener)
     padding = " " * (width - _length(text))
     return padding + text if column.kind in _FIGURES else text + padding
 
@@ -220,17 +220,17 @@ def _fit(column: Column, text: str, width: int) -> str:
 def _fit_detail(text: str, width: int) -> str:
     head, gap, tail = text.rpartition(_GAP)
     if (room := width - _length(head + gap)) < _NARROWEST:
-        return _cut(text, width, without_end)
-    return head + gap + _cut(tail, room, shorten)
+        return _shortened(text, width, without_end)
+    return head + gap + _shortened(tail, room, shorten)
 
 
-def _cut(text: str, width: int, shortener: Callable[[str, int], str]) -> str:
-    cut, characters = text, width
+def _shortened(text: str, width: int, shortener: Callable[[str, int], str]) -> str:
+    short, characters = text, width
     # Some characters are two cells wide.
-    while _length(cut) > width and characters > 4:
-        cut = shortener(text, characters)
+    while _length(short) > width and characters > 4:
+        short = shortener(text, characters)
         characters -= 1
-    return cut
+    return short
 
 
 def _length(text: str) -> int:
