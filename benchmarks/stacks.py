@@ -7,6 +7,7 @@ Address recovery is timed in its first pass, per distinct instruction address.
 """
 
 import dataclasses
+import gc
 import statistics
 import time
 
@@ -48,9 +49,11 @@ def batches_of(count):
 def recover(code, snapshots):
     """Microseconds for each distinct address."""
     recovery, started = Recovery(ARCHITECTURE), time.process_time()
+    gc.disable()  # as in the recorder
     for rows in batches_of(len(snapshots)):
         recovery.recover(code, snapshots.take(rows), np.zeros(len(rows), bool))
     seconds = time.process_time() - started
+    gc.enable()
     return seconds / len(np.unique(snapshots.registers[:, architecture(ARCHITECTURE).ip])) * 1e6
 
 
