@@ -14,10 +14,9 @@ from tests.recorded_stacks import RecordedStacks
         ("coroutines", {"coroutine", "spin"}),
     ],
 )
-def test_stacks_are_whole(foreign, program, functions):
-    foreign.hpcprof("record", "-o", f"{program}.hpcprof", foreign.build(f"stacks/{program}.c"))
-    stacks = RecordedStacks(foreign.work / f"{program}.hpcprof")
+def test_stacks_are_whole(steady, program, functions):
+    steady.hpcprof("record", "-o", f"{program}.hpcprof", steady.build(f"stacks/{program}.c"))
+    stacks = RecordedStacks(steady.work / f"{program}.hpcprof")
     assert stacks.whole >= 0.9, stacks.counts.most_common(8)
-    # Under emulation, starting up takes most of the time.
     found = {stack: count for stack, count in stacks.counts.items() if functions <= set(stack)}
     assert sum(count for stack, count in found.items() if stack[0] != TRUNCATED) >= 10, found
