@@ -7,7 +7,7 @@ import numpy as np
 from formats.table import Array
 from profiler.findings.evidence import Evidence, Finding
 from profiler.presentation import figures
-from profiler.views.arrays import distinct, quantile
+from profiler.views.arrays import distinct, is_among, quantile
 from profiler.views.touches import Touches
 
 _SMALLEST = 2 << 20  # one huge page cannot be spread
@@ -80,7 +80,7 @@ def _placed_for_others(
     if len(own) >= 4 * _FEWEST_USES:
         low, high = quantile(own.offset, 0.02), quantile(own.offset, 0.98)
         beyond = (placed.offset < low - _MARGIN * size) | (placed.offset > high + _MARGIN * size)
-        beyond |= ~np.isin(blocks, own.address - own.offset)
+        beyond |= ~is_among(blocks, own.address - own.offset)
         if beyond.any():
             return True
     return bool(np.ptp(placed.offset) > max(1 / workers + _MARGIN, 0.5) * size)

@@ -75,6 +75,8 @@ def bare(name: str) -> str:
 
 def shorten(text: str, width: int) -> str:
     """At most `width` characters of a name, a label or a path. What says least goes first."""
+    if len(text) <= width:
+        return text
     text = _spare(text, width, _SPARED_BEFORE_CALLERS)
     while len(text) > width and CALLED_BY in text:
         text = text.removesuffix(CALLED_BY + "...")

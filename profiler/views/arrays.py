@@ -1,4 +1,4 @@
-"""NumPy's `unique`, `median` and `quantile` import `numpy.ma`: a twentieth of a short report."""
+"""NumPy's own versions of these import `numpy.ma`, which is a twentieth of a short report."""
 
 import numpy as np
 
@@ -8,6 +8,12 @@ from formats.table import Array
 def distinct(values: Array) -> Array:
     """In ascending order."""
     found: Array = np.unique(values, return_counts=True)[0]
+    return found
+
+
+def is_among(values: Array, known: Array) -> Array:
+    known = np.sort(known)
+    found: Array = np.searchsorted(known, values) < np.searchsorted(known, values, "right")
     return found
 
 
