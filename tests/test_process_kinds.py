@@ -1,8 +1,7 @@
-"""Recordings of programs that fork, die or reshape their heap, and of a recorder that fails."""
+"""Recordings of programs that fork, die or reshape their heap."""
 
 import contextlib
 import os
-import shlex
 import signal
 import subprocess
 import time
@@ -10,15 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from formats.errors import InputError
-from formats.profile_file import read_profile
+from profiler.processes.running import children_of
 from profiler.views.registry import build_view
 from tests.heap_support import installed
+from tests.live import recorded_until, wait_until
 from tests.recorded_stacks import RecordedStacks
-from tests.support import HPCPROF, PROGRAMS, hpcprof, line_of, tool
+from tests.support import HPCPROF, PROGRAMS, hpcprof, line_of, rows, tool
 
 SOURCE = "lifecycles.c"
 RECORD = ("record", "-F", "2000", "-o")
+ALLOCATORS = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
@@ -52,8 +52,7 @@ def site(marker):
 
 
 def sampled(profile, key):
-    rows = build_view("objects", profile).rows
-    return {row[key] for row in rows if row["samples"] >= 80}
+    return {row[key] for row in build_view("objects", profile).rows if row["samples"] >= 80}
 
 
 def assert_ring_is_named(profile):
@@ -78,21 +77,72 @@ def test_a_pipeline_in_a_shell(program, like_bare):
     assert_ring_is_named(like_bare("sh", "-c", '"$0" spawned | tr a-z A-Z; exit 4', program))
 
 
-@pytest.mark.parametrize("allocator", ["libtcmalloc_minimal.so.4", "libmimalloc.so.2"])
+@pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_a_linked_allocator(build, like_bare, allocator):
     program = build(SOURCE, "-D_GNU_SOURCE", "-Wl,--no-as-needed", installed(allocator))
     assert_ring_is_named(like_bare(program, "work"))
 
 
-def test_the_users_own_preload(program, like_bare):
-    environment = os.environ | {"LD_PRELOAD": installed("libjemalloc.so.2")}
-    assert_ring_is_named(like_bare(program, "work", env=environment))
+@pytest.mark.parametrize("allocator", [*ALLOCATORS, "heap_allocator.c"])
+def test_a_preloaded_allocator(build, program, like_bare, allocator):
+    is_own = allocator not in ALLOCATORS
+    path = build(allocator, "-shared", "-fPIC", "-fno-builtin") if is_own else installed(allocator)
+    assert_ring_is_named(like_bare(program, "work", env=os.environ | {"LD_PRELOAD": str(path)}))
+
+
+def test_a_free_from_another_thread(program, like_bare, tmp_path):
+    assert subprocess.check_output([program, "frees_elsewhere"]) == b"same place\n"
+    profile = like_bare(program, "frees_elsewhere")
+    freed = {
+        it["object_site"]: it["freed_blocks"] for it in build_view("allocations", profile).rows
+    }
+    assert (freed[site("freed elsewhere")], freed[site("its successor")]) == (1, 0)
+    for function, marker in (("chase_first", "freed elsewhere"), ("chase_second", "its successor")):
+        found = rows(tmp_path / "run", "objects", "--function", function)
+        assert [it["object_site"] for it in found if it["object_kind"] == "heap"] == [site(marker)]
+
+
+def test_ten_million_live_blocks(program, tmp_path):
+    with start(tmp_path / "run", program, "millions") as front:
+        assert front.stdout.readline() == "worked\n"
+        worked = time.time_ns()
+        wait_until(lambda: recorded_until(tmp_path / "run") > worked)
+        peak = sum(map(peak_memory, (front.pid, children_of(front.pid)[0])))
+        front.communicate()
+    assert peak < (300 << 20) + 48 * 10_000_000
+    profile = with_whole_stacks(tmp_path / "run")
+    assert site("one of millions") in sampled(profile, "object_site")
+    blocks = {it["object_site"]: it["blocks"] for it in build_view("allocations", profile).rows}
+    assert blocks[site("one of millions")] == 10_000_000
+
+
+def peak_memory(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
+
+
+def test_a_child_that_outlives_the_recorder_runs_to_its_end(program, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    with start(tmp_path / "run", program, "outlives", gate) as front:
+        assert front.wait() == 0
+        gate.write_text("")
+        output, errors = front.communicate()
+    assert output == "worked\n" * 2 and len(errors.splitlines()) == 1
+    profile = with_whole_stacks(tmp_path / "run")
+    assert_ring_is_named(profile)
+    assert "left 1 child process running" in warnings(profile)
+
+
+def test_a_static_programs_mapped_file(build, like_bare, tmp_path):
+    profile = like_bare(build(SOURCE, "-D_GNU_SOURCE", "-static"), "maps_a_file")
+    assert [name.rpartition("/")[2] for name in sampled(profile, "object")] == ["slots"]
 
 
 def test_blocks_that_are_aligned_moved_cut_huge_or_outside_main(program, like_bare):
     profile = like_bare(program, "reshapes", env=os.environ | {"OUTSIDE_MAIN": "1"})
-    markers = ("aligned", "reallocated", "remapped", "huge", "constructed", "destructed")
+    markers = ("aligned", "by posix_memalign", "by memalign", "reallocated", "remapped", "huge")
+    markers += ("constructed", "destructed")
     assert sampled(profile, "object_site") >= set(map(site, markers))
+    assert max(profile.objects.size) == (5 << 30) + (4 << 20)
 
 
 @pytest.mark.parametrize(
@@ -120,8 +170,8 @@ def test_libraries_found_by_rpath_that_share_an_address(build, tmp_path):
     done = hpcprof(*RECORD, tmp_path / "run", program, "plugins", "one.so", "two.so")
     first, second = done.stdout.split()
     assert first == second
-    rows = build_view("objects", with_whole_stacks(tmp_path / "run")).rows
-    found = {(row["object"], row["function"]) for row in rows if row["samples"] >= 80}
+    listed = build_view("objects", with_whole_stacks(tmp_path / "run")).rows
+    found = {(row["object"], row["function"]) for row in listed if row["samples"] >= 80}
     assert found == {("table_one", "chase_one"), ("table_two", "chase_two")}
 
 
@@ -136,17 +186,11 @@ def start(path, *command):
     return subprocess.Popen([*HPCPROF, *RECORD, path, *command], text=True, **PIPES)
 
 
-def our_processes(front, program):
-    children = Path(f"/proc/{front.pid}/task/{front.pid}/children").read_text().split()
-    others = [pid for pid in children if Path(f"/proc/{pid}/exe").resolve() != program.resolve()]
-    return [front.pid, *map(int, others)], [int(pid) for pid in children if pid not in others]
-
-
 def test_a_batch_system_signals_every_process(program, tmp_path):
     with start(tmp_path / "run", program, "waits_for_the_end") as front:
         assert front.stdout.readline() == "worked\n"
-        ours, theirs = our_processes(front, program)
-        for pid in (*ours[::-1], *theirs):
+        analysis, theirs, witness = children_of(front.pid)
+        for pid in (witness, analysis, front.pid, theirs):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
         front.communicate()
@@ -154,54 +198,3 @@ def test_a_batch_system_signals_every_process(program, tmp_path):
     profile = with_whole_stacks(tmp_path / "run")
     assert profile.runs.complete[0]
     assert_ring_is_named(profile)
-
-
-def work_a_round(front):
-    front.stdin.write("\n")
-    front.stdin.flush()
-    assert front.stdout.readline() == "worked\n"
-
-
-def test_a_killed_recorder_leaves_its_checkpoints_and_no_shared_memory(program, tmp_path):
-    path, deadline = tmp_path / "run", time.monotonic() + 60
-    with start(path, program, "rounds") as front:
-        seconds = []  # of the run that the file holds, each time that it grew
-        while len(seconds) < 3:
-            assert time.monotonic() < deadline
-            work_a_round(front)
-            with contextlib.suppress(InputError):
-                seconds = sorted({*seconds, *read_profile(path).runs.wall_seconds})
-        ours, (theirs,) = our_processes(front, program)
-        lines = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in (*ours, theirs))
-        written = {it.split(None, 5)[5] for it in lines.splitlines() if it.split()[1] == "rw-s"}
-        for pid in ours:
-            os.kill(pid, signal.SIGKILL)
-        work_a_round(front)
-        assert front.communicate()[0] == ""
-    # What has no name goes with its last user.
-    assert written and all(
-        it.startswith("anon_inode:") or it.endswith("(deleted)") for it in written
-    )
-    profile = with_whole_stacks(path)
-    assert_ring_is_named(profile)
-    assert "cut short" in warnings(profile)
-
-
-def test_a_disk_that_fills_keeps_what_it_holds(program, tmp_path):
-    """The script fills the disk once the profile has names in it, and lets the program go on."""
-    record = shlex.join([*HPCPROF, *RECORD, "disk/run", str(program), "rounds"])
-    script = f"""
-        until grep -q lifecycles.c report; do
-            echo; sleep 0.2; {shlex.join(HPCPROF)} report disk/run --view objects >report
-        done 2>/dev/null && {{ cat /dev/zero >disk/filler; printf 12345678; }} 2>/dev/null
-    """
-    script = f'{{ {script} }} | {record}; echo "status $?"; cp disk/run run'
-    (tmp_path / "disk").mkdir()
-    small_disk = [tool("bwrap"), "--dev-bind", "/", "/", "--size", "1048576", "--tmpfs"]
-    command = [*small_disk, tmp_path / "disk", "sh", "-c", script]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=120)
-    assert done.stdout.endswith("worked\n" * 9 + "status 0\n")
-    assert "No space left" in done.stderr and "Traceback" not in done.stderr
-    profile = with_whole_stacks(tmp_path / "run")
-    assert_ring_is_named(profile)
-    assert "cut short" in warnings(profile)

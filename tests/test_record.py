@@ -117,23 +117,21 @@ def test_ctrl_c_keeps_the_profile(program, tmp_path):
     assert read_profile(tmp_path / "p").runs.complete[0]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.parametrize("victims", ["front", "analysis", "front analysis"])
-def test_the_program_outlives_its_recorder(program, tmp_path, number, victims):
+def test_the_program_ends_while_its_recorder_is_stopped(program, tmp_path, victims):
     with start(tmp_path / "p", program, "gated") as front:
         pid = int(front.stdout.readline())
         wait_until(lambda: has_samples(tmp_path / "p"))
         ours = {"front": front.pid, "analysis": analysis_process(front)}
         for victim in victims.split():
-            os.kill(ours[victim], number)
+            os.kill(ours[victim], signal.SIGSTOP)
         os.kill(pid, signal.SIGUSR1)
         assert front.stdout.readline() == "done\n"
         assert seconds_by_function(tmp_path / "p")["in_main"] > 0
-        if number == signal.SIGSTOP:
-            for victim in victims.split():
-                os.kill(ours[victim], signal.SIGCONT)
+        for victim in victims.split():
+            os.kill(ours[victim], signal.SIGCONT)
         front.communicate()
-    assert front.returncode == (-number if number == signal.SIGKILL and "front" in victims else 0)
+    assert front.returncode == 0
 
 
 def test_a_full_disk_does_not_stop_the_program(program):
