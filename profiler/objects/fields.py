@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formats.builder import ProfileBuilder
-from formats.grouping import rows_by_value
+from formats.grouping import group_rows, rows_by_value
 from formats.table import NONE
 from profiler.objects.records import DataObject
 from unwind.snapshots import Indices
@@ -18,7 +18,7 @@ from unwind.variables.pointers import Pointer
 from unwind.variables.types import VOID, Kind, Type
 
 _LARGEST_NODE = 1024  # bytes; without a type, a block this small counts as one structure
-_LONGEST_STRIDE = 4096
+_LONGEST_STRIDE = 4095  # samples gather a page apart in any sweep, where it faults or misses
 _FEWEST_FOR_STRIDE = 8  # distinct offsets at one instruction
 
 
@@ -97,7 +97,8 @@ class Fields:
     def _stride(self, owner: DataObject, uses: list[Use]) -> int:
         strides = self._strides.setdefault(owner, {})
         for use in uses:
-            if len(offsets := np.unique(use.offsets[use.offsets != NONE])):
+            if len(offsets := use.offsets[use.offsets != NONE]):
+                offsets = offsets[group_rows(offsets)[0]]
                 stride = strides.setdefault(use.site, _Stride(int(offsets[0])))
                 stride.length = gcd(stride.length, int(np.gcd.reduce(offsets - stride.first)))
                 stride.seen += int((offsets != stride.first).sum())

@@ -16,9 +16,7 @@ from unwind.variables.types import Kind, Type
 SMALLEST_POOL = 64 << 10
 _MOST_VARIABLES = 64
 _FEWEST = 12  # samples whose range shows where a variable's data lie
-_SWEEPING_SHARE = (
-    0.3  # of samples may be by variables that range over the parts, to clear them, say
-)
+_SWEEPING_SHARE = 0.3  # of samples may be by variables that range over the parts
 
 
 @dataclass
@@ -36,6 +34,7 @@ class Reach:
 
 class Pools:
     def __init__(self, builder: ProfileBuilder) -> None:
+        self.whole_of: dict[int, int] = {}  # by the row of a variable: that of its pool
         self._builder = builder
         self._reaches: dict[DataObject, dict[str, Reach]] = {}
 
@@ -74,6 +73,7 @@ class Pools:
                 return None
             columns = pool.identity | {"name": pointer.name, "same_as": pool.row}
             row = self._builder.append("objects", **columns)
+            self.whole_of[row] = pool.row
             reaches[pointer.name] = Reach(pointer.name, row, pointer.type.element, low, high)
         reach = reaches[pointer.name]
         reach.low, reach.high = min(reach.low, low), max(reach.high, high)

@@ -15,6 +15,7 @@ from profiler.analysis.frames import Frames
 from profiler.heap.heap import Heap
 from profiler.objects.allocation_contexts import AllocationContexts
 from profiler.objects.attention import Shares, Weight
+from profiler.objects.pools import Pools
 from profiler.objects.records import DataObject, Records
 from profiler.objects.stack_variables import StackVariables
 from profiler.objects.statics import Statics
@@ -47,7 +48,8 @@ class DataObjects:
         self._records = Records(builder)
         self._statics = Statics(frames, self._records)
         self._stack_variables = StackVariables(frames, self._records)
-        self._uses = Uses(builder, self._records)
+        self._pools = Pools(builder)
+        self._uses = Uses(builder, self._records, self._pools)
         self._shares = Shares()
         self._stack: DataObject | None = None
         self._block_sizes: Indices = np.zeros(0, np.int64)  # by sample of the batch in hand
@@ -92,7 +94,7 @@ class DataObjects:
 
     def site_of(self, row: int) -> int:
         """The frame that allocated an object, where it is known."""
-        found = self._records.by_row.get(row)
+        found = self._records.by_row.get(self._pools.whole_of.get(row, row))
         return int(found.identity.get("site", NONE)) if found else NONE
 
     def _describe_block(self, block: DataObject) -> None:

@@ -24,9 +24,9 @@ _Vote = TypeVar("_Vote")
 
 
 class Uses:
-    def __init__(self, builder: ProfileBuilder, records: Records) -> None:
+    def __init__(self, builder: ProfileBuilder, records: Records, pools: Pools) -> None:
         self._records = records
-        self._fields, self._pools = Fields(builder), Pools(builder)
+        self._fields, self._pools = Fields(builder), pools
         self._shares = Shares()
         self._pointers: dict[int, Pointer | None] = {}  # by site
 
