@@ -4,9 +4,10 @@ A seccomp filter refuses the call, in the bare run too. Slowdown is the program'
 its bare one. Medians of runs that take turns.
 """
 
-from benchmarks.harness import HPCPROF, PROGRAMS, build, heading, medians, row, run
+from benchmarks.harness import HPCPROF, build, heading, medians, row, run
 from benchmarks.recording import PROFILE, workloads
 from formats.profile_file import read_profile
+from tests.support import PROGRAMS
 
 
 def recorded(command, through=()):
@@ -31,7 +32,7 @@ def compare(name, command, refusing):
 
 
 def main():
-    launcher = build(PROGRAMS.parent.parent / "tests" / "programs" / "refusing.c")
+    launcher = build(PROGRAMS / "refusing.c")
     heading(
         *("program", "bare s", "slowdown", "with the kernel's sampler"),
         *("samples a CPU second", "CPU time covered"),

@@ -101,7 +101,7 @@ def simulate(program, path, threads, seconds, distinct=4000):
             samples.event[:], samples.period[:] = timers[pace.rung], 10**9 // frequency
             now += step
             until = started.time + int(now * 1e9)
-            recording.add(Records(samples, changes), _pile(until))
+            recording.add(Records(samples, changes), Pile(until))
             changes = []
             pace.update(step, len(samples), 0, 0)
             if now >= seconds * (len(truth.resident) + 1) / 10 - 1e-6:
@@ -110,10 +110,6 @@ def simulate(program, path, threads, seconds, distinct=4000):
         gc.enable()
     recording.finish(Ended(until, 0, Usage(busy.sum() * seconds), str(path), 0))
     return truth
-
-
-def _pile(until):
-    return Pile(until)
 
 
 def _resident_mebibytes():

@@ -6,16 +6,23 @@ import resource
 import subprocess
 import time
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from formats.builder import ProfileBuilder
 from profiler.analysis.frames import Frames
+from profiler.heap.heap import Heap
+from profiler.objects import allocation_totals
 from profiler.objects.allocation_contexts import AllocationContexts
+from profiler.objects.allocation_paths import PathTotals
 from profiler.objects.allocation_totals import AllocationTotals
 from profiler.processes.replay import Processes
 from profiler.processes.threads import Threads
 from profiler.processes.timeline import Timeline
-from tests.heap_support import follow, installed
+from profiler.shim.launch import ShimLog
+from tests.heap_support import follow, installed, keep_up
 from tests.live import recorded_until, start, wait_until
 from tests.support import hpcprof, line_of, rows
 
@@ -55,6 +62,37 @@ def test_no_context_is_named_before_its_code_is_known(build):
     assert not contexts.named and builder.profile().allocations.blocks.sum() >= 200_000
     totals.update(time.monotonic_ns())
     assert contexts.named
+
+
+def test_no_block_is_lost_when_the_lightest_paths_are_dropped(build, monkeypatch):
+    monkeypatch.setattr(allocation_totals, "_MOST_PAST_PATHS", 1500)
+    program, log = build("heap_counts.c", "-D_GNU_SOURCE", "-pthread"), ShimLog()
+    builder, heap = ProfileBuilder(), Heap(log.descriptor)
+    # With no mappings, no two processes have a path in common.
+    processes = Processes(Threads(builder, Timeline(0)), lambda mmap: None)
+    contexts = AllocationContexts(builder, Frames(builder, None), heap, processes)
+    totals = AllocationTotals(builder, heap, contexts, processes)
+    for _ in range(4):
+        subprocess.run([program, "branching"], env=log.environment(os.environ), check=True)
+        for _ in ("its events", "its exit", "the log up to its exit"):
+            keep_up(heap)
+        heap.retire(now := time.monotonic_ns())
+        totals.recycle(heap.take_departed(1), now)
+    totals.update(now)
+    assert builder.profile().allocations.bytes.sum() == 4 * 1024 * 111
+    assert len(heap.nodes) < 5000 and not len(heap.nodes.in_use())
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(-5, 5), st.integers(1, 99)), max_size=9)))
+def test_totals_by_path_agree_with_a_dict(batches):
+    totals, sizes = PathTotals(), {0: []}
+    for batch in batches:
+        paths, values = np.array(batch, np.int64).reshape(-1, 2).T
+        totals = totals.plus(paths, np.tile(values, (5, 1)))
+        for path, value in batch:
+            sizes.setdefault(path, []).append(value)
+    expected = [[sum(sizes[it])] * 4 + [max(sizes[it], default=0)] for it in sorted(sizes)]
+    assert (totals.paths.tolist(), totals.figures.T.tolist()) == (sorted(sizes), expected)
 
 
 def test_a_run_that_uses_up_its_contexts_still_counts_every_block(build, record):

@@ -1,8 +1,9 @@
 """What a live recording learns of its threads beside their samples."""
 
+import contextlib
 import os
+import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -29,9 +30,7 @@ class Scheduling:
         self._sleeps = Sleeps(builder, pipeline.processes, pipeline.contexts)
         self._named = 0  # threads whose start function has been written
         self._start_functions: dict[tuple[int, int], str] = {}
-        with ThreadPoolExecutor(1) as bystander:
-            usable = bystander.submit(_usable_cpus).result()
-        builder.revise("runs", 0, usable_cpus=format_cpu_list(usable))
+        builder.revise("runs", 0, usable_cpus=format_cpu_list(_usable_cpus()))
 
     def add(self, watched: Sequence[Watched]) -> None:
         """After the pipeline has been fed the records of the same time."""
@@ -74,9 +73,15 @@ class Scheduling:
 
 
 def _usable_cpus() -> set[int]:
-    """Those of the job's cpuset, however we are bound. It unbinds the calling thread."""
-    try:
-        os.sched_setaffinity(0, online_cpus())
-    except OSError:
-        return set()
-    return os.sched_getaffinity(0)
+    """Those of the job's cpuset, however we are bound."""
+    usable: set[int] = set()
+
+    def unbind() -> None:
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, online_cpus())
+            usable.update(os.sched_getaffinity(0))
+
+    bystander = threading.Thread(target=unbind)
+    bystander.start()
+    bystander.join()
+    return usable

@@ -6,6 +6,7 @@ from profiler.heap.blocks import Integers, Lives, Search, context_of, size_of
 
 _GRAIN_BITS = 8
 _MARKS = 1 << 16
+_SMALL_GROUP = 2048  # blocks; a search of fewer takes no less time
 
 
 class DeadBlocks:
@@ -31,6 +32,7 @@ class DeadBlocks:
         self._count = sum(len(lives.start) for _, _, lives in self._groups)
 
     def search(self, search: Search) -> None:
+        self._join_small_groups()
         for first, last, lives in self._groups:
             rows = np.flatnonzero((search.ticks >= first) & (search.ticks < last))
             if len(rows):
@@ -39,6 +41,14 @@ class DeadBlocks:
                 rows, held = search.match(rows, start, start + size, born, died)
                 context = context_of(label[held])
                 search.offer(rows, start[held], size[held], context, born[held], died[held])
+
+    def _join_small_groups(self) -> None:
+        small = [group for group in self._groups if len(group[2].start) < _SMALL_GROUP]
+        if len(small) > 1:
+            firsts, lasts, parts = zip(*small, strict=True)
+            joined = Lives(*map(np.concatenate, zip(*parts, strict=True)))
+            self._groups = [group for group in self._groups if len(group[2].start) >= _SMALL_GROUP]
+            self._groups.append((min(firsts), max(lasts), joined))
 
 
 def _near(lives: Lives, addresses: Integers) -> Lives:

@@ -71,10 +71,9 @@ class Nodes:
     def in_use(self) -> Integers:
         return np.flatnonzero(self._nodes["image"][: len(self)] != 0)
 
-    def pids(self) -> list[int]:
+    def pids(self) -> set[int]:
         """Of the nodes in use."""
-        pids: list[int] = np.unique(self.columns(self.in_use()).pid).tolist()
-        return pids
+        return set(self.columns(self.in_use()).pid.tolist())
 
     def of_images(self, images: Collection[ImageKey]) -> Integers:
         """There must be some. Two processes may start on the same tick, so the pid counts too."""

@@ -62,9 +62,12 @@ class AllocationContexts:
                 site = self._sites.site(callers, Weight.MINOR)
                 self.sites[context] = callers[site].frame if callers else NONE
 
+    def are_named(self, ids: Array) -> Array:
+        return np.isin(ids, np.fromiter(self.named, np.int64), kind="table")
+
     def forget(self, ids: Array) -> None:
         """They are about to be recycled."""
-        for each in ids[np.isin(ids, list(self.named))].tolist():
+        for each in ids[self.are_named(ids)].tolist():
             del self.named[each]
 
     def describe(self, context: int, weight: Weight) -> tuple[int, Named | None]:

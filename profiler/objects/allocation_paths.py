@@ -1,6 +1,7 @@
 """Telling the same call path in different processes, at far less cost than naming it."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from formats.grouping import group_rows, rows_by_value, sum_by
 from formats.table import Array
@@ -72,11 +73,16 @@ class PathTotals:
         merged[-1, moved] = np.maximum(merged[-1, moved], figures[-1])
         return PathTotals(np.insert(self.paths, at[new], paths[new]), merged)
 
-    def heaviest(self, count: int) -> Array:
-        """So many paths by blocks, and so many by bytes."""
-        skipped = max(len(self.paths) - count, 0)
-        return self.paths[np.argpartition(self.figures[:2], skipped)[:, skipped:].ravel()]
+    def rows(self, paths: ArrayLike) -> Array:
+        """They must be listed."""
+        rows: Array = np.searchsorted(self.paths, paths)
+        return rows
 
-    def only(self, paths: Array) -> "PathTotals":
-        kept = np.where(np.isin(self.paths, paths), self.paths, UNKNOWN_PATH)
-        return PathTotals(*by_key(kept, self.figures))
+    def heaviest(self, count: int) -> Array:
+        """A mask of so many rows by blocks, and so many by bytes."""
+        skipped, chosen = max(len(self.paths) - count, 0), np.zeros(len(self.paths), bool)
+        chosen[np.argpartition(self.figures[:2], skipped)[:, skipped:]] = True
+        return chosen
+
+    def only(self, kept: Array) -> "PathTotals":
+        return PathTotals(*by_key(np.where(kept, self.paths, UNKNOWN_PATH), self.figures))

@@ -43,7 +43,7 @@ class AllocationTotals:
             ids = np.append(ids, NODE_CUT)
         whole = self._with(totals, ids[ids < len(totals.blocks)], now)
         contexts = np.full(len(whole.paths), NONE)
-        contexts[np.searchsorted(whole.paths, list(self._named))] = list(self._named.values())
+        contexts[whole.rows(list(self._named))] = list(self._named.values())
         contexts, figures = by_key(contexts, whole.figures)
         for context, row in zip(contexts.tolist(), figures.T.tolist(), strict=True):
             self._write(context, dict(zip(Totals._fields, row, strict=True)))
@@ -52,8 +52,9 @@ class AllocationTotals:
         """Keep the figures of these contexts, and let other processes have their ids."""
         self._past = self._with(self._heap.totals(), ids, now)
         if len(self._past.paths) > _MOST_PAST_PATHS:
-            heaviest = self._past.heaviest(_MOST_PAST_PATHS // 4)
-            self._past = self._past.only(np.array([*heaviest.tolist(), *self._named]))
+            kept = self._past.heaviest(_MOST_PAST_PATHS // 4)
+            kept[self._past.rows(list(self._named.keys() & self._past.paths.tolist()))] = True
+            self._past = self._past.only(kept)
         self._paths.of_node[ids] = UNKNOWN_PATH
         self._contexts.forget(ids)
         self._heap.recycle(ids)
@@ -65,10 +66,10 @@ class AllocationTotals:
         paths = self._paths.of_node[ids]
         whole = self._past.plus(paths, np.stack([column[ids] for column in totals]))
         ids, paths = ids[paths != UNKNOWN_PATH], paths[paths != UNKNOWN_PATH]
-        heavy = np.isin(paths, list(set(whole.heaviest(_NAMED).tolist()) - self._named.keys()))
+        heavy = whole.heaviest(_NAMED)[whole.rows(paths)]
         one_of_each = dict(zip(paths[heavy].tolist(), ids[heavy].tolist(), strict=True))
-        self._contexts.name(one_of_each.values())
-        named = np.isin(ids, list(self._contexts.named))
+        self._contexts.name(each for path, each in one_of_each.items() if path not in self._named)
+        named = self._contexts.are_named(ids)
         for path, each in zip(paths[named].tolist(), ids[named].tolist(), strict=True):
             self._named[path] = self._contexts.named[each].context
         return whole

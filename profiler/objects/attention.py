@@ -55,5 +55,7 @@ def is_system_library(binary: Binary) -> bool:
 
 def variables_for(binary: Binary | None, weight: Weight) -> Variables | None:
     """A binary's DWARF, if it has any and reading it is cheap or worth it."""
-    variables = Variables.of(binary) if binary else None
+    if binary is None or (weight is Weight.MINOR and is_system_library(binary)):
+        return None
+    variables = Variables.of(binary)
     return variables if variables and (weight is Weight.MAJOR or variables.is_small) else None

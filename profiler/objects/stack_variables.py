@@ -84,7 +84,7 @@ class StackVariables:
                     batch.address[seen[members]].astype(np.int64)
                     - batch.details.offset[seen[members]]
                 )
-                sightings |= {_Sighting(variable, start) for start in np.unique(starts).tolist()}
+                sightings |= {_Sighting(variable, start) for start in set(starts.tolist())}
         addresses = batch.address[rows].astype(np.int64)
         claims = np.zeros(len(rows), np.int64)
         for variable, start in sightings:

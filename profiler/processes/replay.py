@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -49,9 +49,9 @@ class Processes:
         spans = rows_by_value(np.searchsorted(ends, times))
         return [(self.code_at(pid, int(times[rows[0]])), rows) for _, rows in spans]
 
-    def forget_code(self, but: Collection[int]) -> None:
+    def forget_code(self, but: set[int]) -> None:
         """Of the processes that have ended, all but these."""
-        for pid in self._past_code.keys() - self._spaces.keys() - set(but):
+        for pid in self._past_code.keys() - self._spaces.keys() - but:
             del self._past_code[pid]
 
     def replay(
