@@ -1,8 +1,8 @@
 """Every command on a small input, a usual one and one ten times that, in one run of each.
 
-The inputs are recordings at 2,000 Hz of programs/chores.sh: one query in sqlite3, then none, one or
-ten rounds of clang++, python3-dbg, perl, sqlite3 and xz. perf records the same at 999 Hz, with
-stack dumps, and leaves out inlined frames, which would take it minutes.
+The inputs are default recordings of programs/chores.sh: one query in sqlite3, then none, one or ten
+rounds of clang++, python3-dbg, perl, sqlite3 and xz. perf records the same at 999 Hz, with stack
+dumps, and leaves out inlined frames, which would take it minutes.
 
 A cell is seconds from launch to exit / peak MiB of the largest process, which for `record` may be
 the program's. Growth is from the usual input to the tenfold one. Symbols are cached, and no command
@@ -64,7 +64,7 @@ def recording():
     run(HPCPROF, "record", "-o", SCRATCH / "warm.hpcprof", *chores(1))
     section("recording")
     timed("the programs alone", chores)
-    timed("`record`", lambda n: (HPCPROF, "record", "-F", 2000, "-o", profile(n), *chores(n)))
+    timed("`record`", lambda n: (HPCPROF, "record", "-o", profile(n), *chores(n)))
     perf_record = *PERF, "record", "-z", "-e", "cpu-clock:u", "-F", 999, "--call-graph", "dwarf"
     timed("`perf record`", lambda n: (*perf_record, "-o", perf_data(n), "--", *chores(n)))
     with subprocess.Popen(["sqlite3", ":memory:", ENDLESS_QUERY]) as query:

@@ -4,8 +4,8 @@ set -eu
 
 sqlite3 :memory: 'select sum(value % 7) from generate_series(1, 1000000)'
 [ "$1" = 0 ] || head -n "$1" <<'ROUNDS' |
-deque json deque<std::string>
 map csv map<std::string, std::string>
+deque json deque<std::string>
 unordered_map decimal unordered_map<long, std::string>
 list email list<std::string>
 random random piecewise_linear_distribution<double>
@@ -18,7 +18,7 @@ ROUNDS
 while read -r header module type; do
     echo "#include <string>
           #include <$header>
-          template class std::$type;" | clang++ -O2 -g -x c++ -c - -o chore.o
+          template class std::$type;" | clang++ -O1 -x c++ -c - -o chore.o
     python3-dbg -m pydoc "$module" > chore.txt
     echo "#include <$header>" | clang++ -E -x c++ - >> chore.txt
     perl -ne '$seen{$_}++ for /\w+/g; END { print "$_,$seen{$_}\n" for sort keys %seen }' \
