@@ -11,6 +11,7 @@ def test_an_ordinary_user_gets_a_report_with_objects(x86_64):
     done = x86_64.hpcprof("record", "-o", "timed.hpcprof", program, 0, 1, user="user")
     assert "perf_event_open is refused" in done.stderr
     profile = x86_64.work / "timed.hpcprof"
+    profile.chmod(0o644)  # it is the guest user's, and the host reads it without privileges
     assert read_profile(profile).runs.sampler.tolist() == ["shim"]
     assert RecordedStacks(profile).whole >= 0.99
     sites = {row["object_site"] for row in rows(profile, "objects", "--function", "sweep")}
