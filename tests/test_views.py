@@ -14,7 +14,7 @@ from formats.errors import InputError
 from formats.tables import Access
 from profiler.views.memory import range_quantiles
 from profiler.views.registry import VIEWS
-from profiler.views.tree import Tree, depth_first
+from profiler.views.tree import Tree
 from tests.constructed import L2, MILLISECOND, Sketch, column, prose, rendered
 
 PATHS = st.lists(st.sampled_from(["a:1", "a:2", "b:3", "c:4"]), min_size=1, max_size=6)
@@ -85,7 +85,11 @@ def test_callers_split_a_function_by_its_chains_of_calls(stacks, limit):
 def test_a_tree_numbers_its_nodes_in_preorder(choices):
     parents = [-1, *(int(choice * (node + 1)) for node, choice in enumerate(choices))]
     tree = Tree(np.array(parents))
-    assert [(node, tree.depths()[node]) for node in np.argsort(tree.first)] == depth_first(parents)
+    paths = [()]
+    for node, parent in enumerate(parents[1:], 1):
+        paths.append((*paths[parent], node))
+    assert [paths[node] for node in np.argsort(tree.first)] == sorted(paths)
+    assert tree.depths().tolist() == list(map(len, paths))
     children = np.bincount(parents[1:], (tree.past - tree.first)[1:], len(parents))
     assert (tree.past - tree.first).tolist() == (children + 1).tolist()
 

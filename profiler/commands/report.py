@@ -47,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         limit,
         arguments.by,
         condensed=arguments.format == "text" and limit is not None,
+        streamed=arguments.format != "text",
     )
     options.show(report, arguments.format)
     return 0

@@ -1,5 +1,7 @@
 """A report as text, JSON or CSV."""
 
+from functools import lru_cache
+from itertools import chain
 from typing import Any, TextIO
 
 from profiler.presentation.messages import printable
@@ -7,6 +9,7 @@ from profiler.presentation.report import Report
 from profiler.presentation.text import write_text
 
 FORMATS = ("text", "json", "csv")
+_NUMBERS = {int, float, type(None)}
 
 
 def write_report(report: Report, format: str, stream: TextIO) -> None:
@@ -18,7 +21,10 @@ def _write_json(report: Report, stream: TextIO) -> None:
 
     # A row per line suits grep, and json's own indenting is several times slower.
     encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
-    tables = {"rows": report.rows} | {key: each.rows for key, each in report.sections.items()}
+    tables = {
+        key: chain(each.rows, each.stream)
+        for key, each in {"rows": report, **report.sections}.items()
+    }
     stream.write("{")
     for key, value in report.fields.items():
         if key not in tables:
@@ -36,15 +42,20 @@ def _write_csv(report: Report, stream: TextIO) -> None:
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return _never_a_formula(printable(value))
-        return json.dumps(value) if isinstance(value, bool | list | dict) else value
+            return _never_a_formula(value)
+        if isinstance(value, bool):
+            return "true" if value else "false"
+        return json.dumps(value) if isinstance(value, list | dict) else value
 
     writer = csv.writer(stream, lineterminator="\n")
     keys = [column.key for column in report.columns]
     writer.writerow(map(cell, keys))
-    writer.writerows([cell(row.get(key)) for key in keys] for row in report.rows)
+    for row in chain(report.rows, report.stream):
+        writer.writerow([it if type(it) in _NUMBERS else cell(it) for it in map(row.get, keys)])
 
 
+@lru_cache(1 << 16)
 def _never_a_formula(text: str) -> str:
     """A spreadsheet would run a cell that begins like one."""
+    text = printable(text)
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

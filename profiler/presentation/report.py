@@ -1,6 +1,6 @@
 """What a command has to show, apart from the format that it is shown in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -50,4 +50,5 @@ class Report:
     warnings: list[str] = field(default_factory=list)  # notes on what is missing, shown last
     hint: str = ""  # the last line of text: what to type next
     width: int = 160  # of text that goes to no terminal
+    stream: Iterable[Row] = ()  # more rows, made as JSON or CSV is written: a tree has millions
     height: int | None = None  # lines of text, which the sections give up rows to fit

@@ -8,7 +8,7 @@ from formats.tables import ROOT
 from profiler.presentation.report import Column, Report
 from profiler.views.code import START_UP
 from profiler.views.contexts import TREE_COLUMNS, in_reading_order
-from profiler.views.query import VALUE, Query, joined
+from profiler.views.query import VALUE, Query, joining, listed
 
 _DEEPEST = 128  # callers above a function; deep recursion would make the tree quadratic
 _DEEPEST_WHEN_CUT = 6  # or one long chain would take every row
@@ -17,22 +17,19 @@ _DEEPEST_WHEN_CUT = 6  # or one long chain would take every row
 def build(query: Query) -> Report:
     parents, frames, tallies = _climb(query)
     order = np.lexsort(-tallies[:, VALUE:].T[::-1])[: query.limit]
-    place = np.full(len(parents) + 1, NONE)
-    place[order] = np.arange(len(order))
-    inlined = query.profile.frames.inlined
+    order, links = in_reading_order(order, parents)
+    inlined = query.profile.frames.inlined.tolist()
     names = (
-        {**query.code.describe(frame), "inlined": bool(inlined[frame])}
-        for frame in frames[order].tolist()
+        {**query.code.describe(frame), "inlined": inlined[frame]} for frame in listed(frames[order])
     )
-    rows = joined(names, query.cells(tallies[order]))
-    rows = in_reading_order(rows, place[parents[order]].tolist())
+    rows = joining(links, names, query.cells(tallies[order]))
     columns = [
         *query.columns(),
         *TREE_COLUMNS,
         Column("site", "at", optional=True, show=lambda row: row["site"] or ""),
     ]
     title = f"Functions by their own {query.subject}, each followed by its callers"
-    return Report(title, columns, rows)
+    return Report(title, columns, [], stream=rows)
 
 
 def _climb(query: Query) -> tuple[Array, Array, Array]:

@@ -1,5 +1,6 @@
 """The `contexts` view: the calling-context tree from the top down."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from profiler.views.code import START_UP
 from profiler.views.main_object import MAIN_OBJECT, main_objects
 from profiler.views.memory import MEMORY_COLUMNS, Accesses
 from profiler.views.outline import Outline, condense
-from profiler.views.query import VALUE, Query, joined
+from profiler.views.query import VALUE, Query, joining, listed
 from profiler.views.spread import spread, spread_columns
-from profiler.views.tree import Tree, contract, depth_first, nearest
+from profiler.views.tree import Tree, contract, nearest
 
 TREE_COLUMNS = [
     *map(Column, ("id", "parent", "depth")),
@@ -30,15 +31,18 @@ TREE_COLUMNS = [
 ]
 
 
-def in_reading_order(rows: list[Row], parents: list[int]) -> list[Row]:
-    """Number the rows of a tree depth first. `parents` index `rows`."""
-    ordered = depth_first(parents)
-    numbers: dict[int, int] = {node: number for number, (node, _) in enumerate(ordered)}
-    for number, (node, depth) in enumerate(ordered):
-        # In place, so that a million rows are not held twice.
-        above = numbers.get(parents[node])
-        rows[node] = {"id": number, "parent": above, "depth": depth, **rows[node]}
-    return [rows[node] for node, _ in ordered]
+def in_reading_order(ranked: Array, parents: Array) -> tuple[Array, Iterator[Row]]:
+    """These nodes depth first, siblings keeping their rank; and the cells that link their rows."""
+    place = np.zeros(len(parents) + 1, np.int64)  # those with no parent here hang from 0
+    place[ranked] = np.arange(1, len(ranked) + 1)
+    above = place[parents[ranked]]
+    tree = Tree(np.append(NONE, above))
+    order = np.argsort(tree.first[1:])
+    links = np.stack((tree.first[above] - 1, tree.depths()[1:] - 1), axis=1)[order]
+    return ranked[order], (
+        {"id": number, "parent": None if parent == NONE else parent, "depth": depth}
+        for number, (parent, depth) in enumerate(listed(links))
+    )
 
 
 class CallTree(NamedTuple):
@@ -85,8 +89,11 @@ def build(query: Query) -> Report:
         outline = condense(tree, inclusive[:, VALUE], is_start_up)
     order = order[outline.is_shown[order]]
     chosen = query.cut(order, "context", remark=", which count in their callers' totals")
-    place = np.full(len(members), NONE)
-    place[chosen] = np.arange(len(chosen))
+    chosen, links = in_reading_order(chosen, outline.parent)
+    stand_ins = {
+        node: {"function": f"[{outline.folded[node]:,} calls]", "inlined": False, "object": None}
+        for node in outline.folded.keys() & chosen.tolist()
+    }
 
     frames = _costliest_lines(query, node_of_context, len(members))[chosen]
     names = (
@@ -99,13 +106,15 @@ def build(query: Query) -> Report:
         )
     )
     accesses = Accesses(query)
-    rows = joined(
+    rows = joining(
+        links,
         names,
         query.cells(inclusive[chosen], "inclusive_"),
         query.cells(exclusive[chosen]),
         main_objects(query, groups, chosen),
         accesses.cells(groups, len(members), chosen, tree),
         spread(query, groups, len(members), chosen, tree),
+        (stand_ins.get(node, {}) for node in listed(chosen)),
     )
     columns = [
         *query.columns("total", "inclusive_"),
@@ -119,15 +128,11 @@ def build(query: Query) -> Report:
     ]
     title = f"Calling contexts by {query.subject}, from the top down"
     notes = accesses.notes()
-    if stand_ins := outline.folded.keys() & chosen.tolist():
+    if stand_ins:
         notes.append("[N calls] stands for a chain in which each only calls the next.")
-    for node in stand_ins:
-        name = f"[{outline.folded[node]:,} calls]"
-        rows[place[node]] |= {"function": name, "inlined": False, "object": None}
     if query.condensed and np.isin(node_of_context[_calls_itself(query)], chosen).any():
         notes.append("A function that calls itself has one row for all its levels.")
-    rows = in_reading_order(rows, place[outline.parent[chosen]].tolist())
-    return Report(title, columns, rows, notes)
+    return Report(title, columns, [], notes, stream=rows)
 
 
 def _show_call_site(row: Row) -> str:

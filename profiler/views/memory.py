@@ -8,7 +8,7 @@ from formats.grouping import group_rows, sum_by
 from formats.table import NONE, Array
 from formats.tables import Access
 from profiler.presentation.report import Column, Row
-from profiler.views.query import Query, joined
+from profiler.views.query import Query, joining, listed
 from profiler.views.tree import Tree
 
 _TAIL = 0.95
@@ -58,10 +58,10 @@ class Accesses:
 
     def cells(
         self, groups: Array, count: int, chosen: Array, tree: Tree | None = None
-    ) -> list[Row]:
+    ) -> Iterator[Row]:
         """`MEMORY_COLUMNS` for the chosen groups; with a tree, groups are its subtrees."""
         latencies = self.latencies(groups[self.rows], count, chosen, tree)
-        return joined(latencies, self.levels(groups, count, chosen, tree))
+        return joining(latencies, self.levels(groups, count, chosen, tree))
 
     def levels(
         self, groups: Array, count: int, chosen: Array, tree: Tree | None = None
@@ -71,7 +71,7 @@ class Accesses:
         cells = groups[self.rows] * (len(names) + 1) + self.sums.level % (len(names) + 1)
         values = sum_by(cells, self.sums.value, (count + 1) * (len(names) + 1))
         values = values.reshape(count + 1, -1)[:count, :-1]
-        for amounts in (tree.inclusive(values) if tree else values)[chosen].tolist():
+        for amounts in listed((tree.inclusive(values) if tree else values)[chosen]):
             total = sum(amounts)
             ordered = sorted(zip(amounts, names, strict=True), reverse=True)
             yield {"levels": {name: amount / total for amount, name in ordered if amount} or None}
@@ -85,7 +85,7 @@ class Accesses:
         totals = np.stack(pair, axis=1)[:count]
         totals = (tree.inclusive(totals) if tree else totals)[chosen]
         tails = self._tails(groups, count, chosen, tree) if totals.any() else np.zeros(len(chosen))
-        for (latency, samples), tail in zip(totals.tolist(), tails.tolist(), strict=True):
+        for (latency, samples), tail in zip(listed(totals), tails.tolist(), strict=True):
             mean = latency / samples if samples else None
             yield {"mean_latency": mean, "p95_latency": tail or None}
 

@@ -1,7 +1,7 @@
 """What every view starts from: the selected samples, and ways to add them up."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
@@ -24,6 +24,7 @@ from profiler.views.selection import TIME, NoMatch, Selection, choose_event, fil
 # of each other event.
 SAMPLES, VALUE = 0, 1
 
+_ROWS_AT_ONCE = 4096
 _ENERGY = "microjoules"
 _USUAL_LINE = 64  # bytes, where the profile does not say
 
@@ -168,7 +169,7 @@ class Query:
     def cells(self, tally: Array, prefix: str = "") -> Iterator[Row]:
         """The figures of each row of a tally, under the keys of `columns`."""
         others = [prefix + self._key(event) for event in self.others]
-        for samples, value, *rest in tally.tolist():
+        for samples, value, *rest in listed(tally):
             row = {
                 f"{prefix}share": self.share(value),
                 f"{prefix}seconds": value / 1e9 if self.is_time else None,
@@ -242,18 +243,26 @@ class Query:
             sum_by(pairs, each[rows], len(members)) for each in (self.values, self.samples)
         )
         owners, items = owners[rows[members]], items[rows[members]]
-        found = []
-        for start, end in pairwise(np.searchsorted(owners, np.arange(len(chosen) + 1)).tolist()):
-            best = (start + np.argsort(-values[start:end], kind="stable")[:most]).tolist()
-            found.append([(int(items[at]), int(values[at]), int(samples[at])) for at in best])
-        return found
+        order = np.lexsort((-values, owners))
+        best = order[np.arange(len(order)) - owners.searchsorted(owners) < most]
+        found = list(zip(*(each[best].tolist() for each in (items, values, samples)), strict=True))
+        bounds = owners[best].searchsorted(np.arange(len(chosen) + 1)).tolist()
+        return [found[start:end] for start, end in pairwise(bounds)]
 
 
-def joined(*parts: Any) -> list[Row]:
+def joining(*parts: Iterable[Row]) -> Iterator[Row]:
     """Rows from several sequences of their cells."""
-    rows = []
     for first, *rest in zip(*parts, strict=True):
         for cells in rest:
             first |= cells
-        rows.append(first)
-    return rows
+        yield first
+
+
+def joined(*parts: Iterable[Row]) -> list[Row]:
+    return list(joining(*parts))
+
+
+def listed(values: Array) -> Iterator[Any]:
+    """As `tolist`, but a part at a time: Python's numbers take several times the room."""
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        yield from values[start : start + _ROWS_AT_ONCE].tolist()

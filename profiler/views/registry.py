@@ -44,10 +44,13 @@ def build_view(
     limit: int | None = None,
     by: str = "object",
     condensed: bool = False,
+    streamed: bool = False,
 ) -> Report:
     """A view with what all of them share: the totals, and every warning about the profile."""
     query = Query(profile, selection, limit, by, condensed=condensed)
     report: Report = importlib.import_module(f"profiler.views.{name}").build(query)
+    if not streamed:
+        report.rows += report.stream
     report.fields = {
         "view": name,
         "event": query.event_name or None,

@@ -84,16 +84,3 @@ def contract(parent: Array, labels: Array) -> tuple[Array, Array]:
             members.append(len(merged))
         merged.append(node)
     return np.array(merged), np.array(members)
-
-
-def depth_first(parents: list[int]) -> list[tuple[int, int]]:
-    """Each node with its depth, in reading order. Siblings keep their order; -1 is no parent."""
-    children: dict[int, list[int]] = {}
-    for node in reversed(range(len(parents))):
-        children.setdefault(parents[node], []).append(node)
-    ordered, pending = [], [(node, 0) for node in children.get(-1, ())]
-    while pending:
-        node, depth = pending.pop()
-        ordered.append((node, depth))
-        pending += [(child, depth + 1) for child in children.get(node, ())]
-    return ordered
