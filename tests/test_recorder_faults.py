@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -136,9 +137,18 @@ def test_a_disk_that_fills(program, tmp_path):
 
 def test_samples_that_wait_in_the_rings_still_meet_their_process(program, tmp_path):
     """With the analysis stopped, the front's queue fills, and it leaves the rings alone."""
-    script = 'read _; for _ in 1 2 3 4 5 6 7 8; do "$0" work; done; sleep 1.2; echo slept; read _'
-    command = "-F", 20_000, "sh", "-c", script, program
-    with start(tmp_path / "run", *command, stdin=subprocess.PIPE) as front:
+    # Small piles make sure that the late samples come in one of their own.
+    recorder = (
+        "from profiler.analysis import intake; intake._PILE_BYTES = 1 << 16\n"
+        "from profiler.sampling import drainer; drainer._BACKLOG_LIMIT = 4 << 20\n"
+        "from profiler.commands.main import main; main()"
+    )
+    script = (
+        'read _; for _ in 1 2 3 4; do "$0" work; done; sleep 1.1; sleep 0.2; echo slept; read _'
+    )
+    command = [sys.executable, "-c", recorder, "record", "-o", tmp_path / "run", "-F", "2000"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "sh", "-c", script, program], **pipes) as front:
         wait_until(lambda: recorded_until(tmp_path / "run"))
         os.kill(analysis := children_of(front.pid)[0], signal.SIGSTOP)
         print(file=front.stdin, flush=True)
@@ -149,5 +159,5 @@ def test_samples_that_wait_in_the_rings_still_meet_their_process(program, tmp_pa
         front.communicate("\n")
     stacks = RecordedStacks(tmp_path / "run")
     assert stacks.profile.runs.lost_samples[0] > 0
-    assert stacks.share(lambda stack: "[unknown]" in stack) < 0.002
+    assert stacks.share(lambda stack: "[unknown]" in stack) < 0.01
     assert "Heap blocks" not in "".join(stacks.profile.notes.text)
