@@ -131,7 +131,7 @@ def test_a_copy_of_a_whole_structure_does_not_leave_its_members_looking_unused()
 
 def test_time_in_the_kernel_is_laid_at_the_line_that_asked_for_it():
     sketch = Sketch().sample("main:1 > load:7 > [kernel]", 700).sample("main:2", 300)
-    assert "70% of the sampled time is in the kernel, most for load (app.c:7)." in prose(
+    assert "70% of the sampled time is in the kernel, most often for load (app.c:7)." in prose(
         sketch.view("summary")
     )
     assert "70.0% of the line is in the kernel" in prose(sketch.view("lines"))

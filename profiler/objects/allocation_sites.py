@@ -24,6 +24,7 @@ _DECORATION = re.compile(r"<[^<>()]*>|\([^()]*\)|\[[^\[\]]*\]| (const|volatile)\
 _WRAPPER_NAMES = re.compile(r"(?i)malloc|calloc|realloc|memalign|strn?dup|operator new")
 _MEMORY_MANAGERS = re.compile(r"(?i)alloc|mmap|memory|chunk|arena|\+0x")
 _INSTALLED_PROGRAMS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/libexec/")
+_remembered = functools.lru_cache(maxsize=1 << 14)  # most stacks share most of their frames
 
 
 class Caller(NamedTuple):
@@ -94,6 +95,7 @@ def _packaged(stack: Sequence[Caller]) -> list[int]:
     return telling or callers
 
 
+@_remembered
 def _is_wrapper_by_name(frame: FrameFacts) -> bool:
     return bool(_WRAPPER_NAMES.search(frame.function.partition("(")[0]))
 
@@ -128,6 +130,7 @@ def receiver(
     return found
 
 
+@_remembered
 def is_users(frame: FrameFacts) -> bool:
     return not (frame.binary is None or is_system_library(frame.binary) or _is_languages(frame))
 
@@ -136,6 +139,7 @@ def _path(frame: FrameFacts) -> str:
     return frame.binary.path if frame.binary else ""
 
 
+@_remembered
 def _is_languages(frame: FrameFacts) -> bool:
     return bool(
         frame.binary is None
@@ -145,7 +149,7 @@ def _is_languages(frame: FrameFacts) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@_remembered
 def is_runtime_function(function: str) -> bool:
     """By its qualified name, which in a template comes after the type of the result."""
     name, changes = _BRACKET_OPERATORS.sub("operator", function), 1
