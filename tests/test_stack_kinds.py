@@ -12,9 +12,15 @@ x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="it holds x
 
 
 @pytest.fixture
-def stacks_of(build, record):
+def stacks_of(build, tmp_path):
+    """Run bare, these programs print nothing and succeed."""
+
     def run(source, *flags, arguments=()):
-        return RecordedStacks(record(build(f"stacks/{source}", *flags), *arguments))
+        program = build(f"stacks/{source}", *flags)
+        done = hpcprof("record", "-o", tmp_path / "run", program, *arguments)
+        assert not done.stdout
+        assert all(line.startswith("hpcprof-py: ") for line in done.stderr.splitlines())
+        return RecordedStacks(tmp_path / "run")
 
     return run
 
