@@ -83,3 +83,8 @@ def test_a_recorded_chase_names_its_block(build, record):
     named = sum(it["samples"] for it in rows(profile, "objects") if it["object_site"] == site)
     (walk,) = [it for it in rows(profile, "functions") if it["function"] == "walk_in_main"]
     assert named > 0.5 * walk["samples"]
+
+
+def test_an_offset_is_not_taken_for_a_pointer(build, record):
+    profile = record(build("global_offset.c", "-no-pie", "-fno-pie", compiler="gcc"))
+    assert sum(it["share"] for it in rows(profile, "objects") if it["object"] == "second") < 0.5

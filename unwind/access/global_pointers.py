@@ -95,14 +95,16 @@ class GlobalPointers:
         operand = function.instruction(ran[0]).effect.operands[access.operand]
         address = machine.evaluate(operand.address)
         machine.run(map(function.instruction, ran))
+        # Beside another term that may be the pointer, the variable may be an offset, which was or
+        # will be zero. A null pointer would have faulted.
+        if not pointer_source(address):
+            return None
         for atom, factor in address.terms:
             if (atom.kind, atom.detail, factor) != (Kind.LOAD, 64, 1):
                 continue
             (slot,) = atom.inputs
             if slot.terms != register(BIAS).terms or not is_set_once(access.binary, slot.constant):
                 continue
-            recipes = solve(site, add(add(address, of(atom), -1), slot), machine, function)
-            # Beside another term that may be the pointer, the variable may be only an offset.
-            if recipes := [it for it in recipes if it.exact or pointer_source(address)]:
+            if recipes := solve(site, add(add(address, of(atom), -1), slot), machine, function):
                 return _Plan(slot.constant, self._table.add(recipes, ip))
         return None
