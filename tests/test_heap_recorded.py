@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from formats.builder import ProfileBuilder
+from formats.profile_file import read_profile
 from profiler.analysis.frames import Frames
 from profiler.heap.heap import Heap
 from profiler.objects import allocation_totals
@@ -155,3 +156,11 @@ def test_a_limit_on_file_size_costs_only_the_heap(owners, tmp_path):
     done = hpcprof("record", "-o", tmp_path / "run.hpcprof", owners, preexec_fn=limit)
     assert done.stdout == "done\n" and "ulimit -f" in done.stderr
     assert rows(tmp_path / "run.hpcprof", "objects")[0]["object_kind"] == "mapping"
+
+
+def test_a_stack_keeps_its_context_once_a_function_is_seen_to_recurse(build, record):
+    profile = read_profile(record(build("later_recursion.c", "-O3", compiler="gcc")))
+    allocations, objects = profile.allocations, profile.objects
+    large = allocations.largest == 1 << 24
+    assert allocations.blocks[large].sum() == 4
+    assert set(objects.context[objects.size == 1 << 24]) == set(allocations.context[large])

@@ -37,6 +37,8 @@ class AllocationContexts:
         self._heap = heap
         self._processes = processes
         self._recursive: set[int] = set()  # functions
+        # The first naming stands, though more functions are later seen to recurse.
+        self._origins: dict[tuple[Chain, ...], Origin] = {}
         self._sites = AllocationSites()
 
     def name(self, ids: Iterable[int]) -> None:
@@ -45,7 +47,7 @@ class AllocationContexts:
         stacks = {each: self._heap.stack(each) for each in ids if each not in self.named}
         for each, stack in stacks.items():
             by_code[self._processes.code_at(stack.pid, stack.time)].append(each)
-        paths = {}
+        chains_of = {}
         for code, members in by_code.items():
             calls = sorted({address for each in members for address in stacks[each].addresses})
             chains = self._frames.of_addresses(code, np.array(calls, np.uint64) - np.uint64(1))
@@ -53,14 +55,17 @@ class AllocationContexts:
             for each in members:
                 root = () if stacks[each].whole else (self._frames.named(TRUNCATED),)
                 outermost_first = map(chain_of.__getitem__, reversed(stacks[each].addresses))
-                paths[each] = self._folded(self._callers([root, *outermost_first]))
-        for each, path in paths.items():
+                chains_of[each] = (root, *outermost_first)
+        unseen = (it for it in chains_of.values() if it not in self._origins)
+        paths = {it: self._folded(self._callers(it)) for it in unseen}
+        for key, path in paths.items():
             callers = tuple(map(self._shared_by_recursion, path))
             context = self._builder.descend([caller.frame for caller in callers])
-            self.named[each] = Origin(context, callers)
+            self._origins[key] = Origin(context, callers)
             if context not in self.sites:
                 site = self._sites.site(callers, Weight.MINOR)
                 self.sites[context] = callers[site].frame if callers else NONE
+        self.named |= {each: self._origins[key] for each, key in chains_of.items()}
 
     def are_named(self, ids: Array) -> Array:
         return np.isin(ids, np.fromiter(self.named, np.int64), kind="table")
