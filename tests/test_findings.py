@@ -148,6 +148,8 @@ def site(marker):
 def test_kinds_of_sharing_are_told_apart(run, build):
     kernels = "adjacent_slots", "adjacent_blocks", "one_counter", "dealt_out"
     found = findings(run(build("lookalikes.c"), 0.12, *kernels, options=RATE))
+    # Whichever thread gets to `cells` first may well place all of it.
+    found = [row for row in found if row["kind"] != "serial-first-touch"]
     assert sorted((row["kind"], sorted(row["objects"])) for row in found) == [
         ("false-sharing", ["cells"]),
         ("false-sharing", ["consumed", "produced"]),

@@ -27,8 +27,12 @@ def simulate(machine, *arguments, status=0):
 def recorded(build, tmp_path_factory):
     @functools.cache
     def record_on(machine, *options):
-        profile = tmp_path_factory.mktemp(machine) / "run.hpcprof"
-        simulate(machine, "record", "-o", profile, *options, build("sources.c"))
+        # Each event fires at every page fault, in bursts that no PMU makes and a ring may not hold.
+        for _ in range(8):
+            profile = tmp_path_factory.mktemp(machine) / "run.hpcprof"
+            simulate(machine, "record", "-o", profile, *options, build("sources.c"))
+            if not read_profile(profile).runs.lost_samples[0]:
+                break
         return profile
 
     return record_on
