@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 PROGRAMS = Path(__file__).parent / "programs"
 HPCPROF = str(Path(sys.executable).with_name("hpcprof-py"))
-ROUNDS = int(os.environ.get("BENCHMARK_ROUNDS", "5"))
+ROUNDS = int(os.environ.get("BENCHMARK_ROUNDS", "3"))
 _COMPILERS = {".c": "gcc", ".cpp": "g++", ".f90": "gfortran"}
 _scratch = tempfile.TemporaryDirectory(prefix="hpcprof-benchmark-")
 SCRATCH = Path(_scratch.name)
