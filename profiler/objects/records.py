@@ -38,7 +38,7 @@ class Records:
         if row not in self.by_row:
             self.by_row[row] = DataObject(row, identity, name=identity.get("name", ""))
         found = self.by_row[row]
-        if size > found.size:
+        if found.size < size < 2**63:  # a damaged mapping, symbol or type may claim more
             found.size = size
             self._builder.revise("objects", row, size=size)
             if found.type is not VOID and not found.is_declared:
