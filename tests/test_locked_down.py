@@ -177,11 +177,13 @@ def test_the_program_outlives_its_recorder(build, profile, program, number):
     assert front.returncode == (-number if number == signal.SIGKILL else 0)
 
 
-def run_unread(command, before=lambda sampler: None):
+def run_unread(command, before=lambda sampler: None, is_emulated=False):
     """Nothing is taken from the queue until the program has ended."""
     sampler = ShimSampler(plan_requests(["cpu-clock"], None, None), ShimLog())
     before(sampler)
     environment = sampler.environment(os.environ, str(command[0]))
+    if is_emulated:  # a sample of the host's would have other registers
+        del environment["LD_PRELOAD"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         output, _ = process.communicate()
     assert process.returncode == 0
@@ -208,10 +210,10 @@ def test_other_architectures_write_their_registers_in_order(build, tmp_path, tri
     flags = ["-O1", "-Wall", "-Wextra", "-Werror", "-fvisibility=hidden", "-DSAMPLES_ITSELF"]
     sources = (PROJECT / "profiler" / "shim").rglob("*.c")
     subprocess.run([compiler, *flags, *SHARED, *sources, "-o", library], check=True)
-    command = [tool("env"), "-u", "LD_PRELOAD", tool(f"qemu-{name}")]
-    command += ["-L", f"/usr/{triple}-linux-gnu", "-E", f"LD_PRELOAD={library}"]
+    emulator = tool(f"qemu-{name}")
+    command = [emulator, "-L", f"/usr/{triple}-linux-gnu", "-E", f"LD_PRELOAD={library}"]
     program, described = build(*UNAWARE, compiler=compiler), architecture(name)
-    _, started, data = run_unread([*command, program, "chain", "1", "0.3"])
+    _, started, data = run_unread([*command, program, "chain", "1", "0.3"], is_emulated=True)
     attrs = [each.replace(sample_regs_user=described.register_mask) for each in started.attrs]
     records = Decoder(attrs, started.ids).decode(data)
     samples, pid = records.samples, records.samples.pid[0]
