@@ -5,6 +5,7 @@ import os
 
 from hpcprof.formats.errors import InputError
 from hpcprof.profiler.commands.numbers import number
+from hpcprof.profiler.commands.program import add_command
 from hpcprof.profiler.energy.names import is_energy
 from hpcprof.profiler.events.names import split_events
 from hpcprof.profiler.events.syscall import ARCHITECTURE
@@ -57,11 +58,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--source", action="store_true", help="put the text of hot lines into the profile")
     add("--cures", metavar="FILE", help="profile the program with the cures that tune wrote")
     add("--interpreter", action="store_true", help="keep the native frames of Python itself")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="[--] COMMAND...")
+    add_command(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    command = arguments.command
     if not command and not arguments.pid:
         raise InputError("nothing to record; name a command, as in: hpcprof-py record ./app", 2)
     if command and arguments.pid:

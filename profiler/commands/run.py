@@ -3,6 +3,7 @@
 import argparse
 
 from hpcprof.formats.errors import InputError
+from hpcprof.profiler.commands.program import add_command
 from hpcprof.profiler.cures.environment import cured
 from hpcprof.profiler.cures.file import read_cures
 from hpcprof.profiler.launch.child import become
@@ -16,11 +17,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = "example: mpirun -n 8 hpcprof-py run --cures app.cures ./app input.dat"
     parser.add_argument("--cures", metavar="FILE", required=True, help="the cures to apply")
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="[--] COMMAND...")
+    add_command(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    command = arguments.command
     if not command:
         raise InputError("nothing to run; write: hpcprof-py run --cures app.cures ./app", 2)
     become(command, cured(original_environment(), read_cures(arguments.cures), command[0]))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from hpcprof.formats.errors import InputError
 from hpcprof.profiler.commands.numbers import number
+from hpcprof.profiler.commands.program import add_command
 from hpcprof.profiler.counters.command import Command
 from hpcprof.profiler.counters.measurement import Interval, Measurement
 from hpcprof.profiler.counters.selection import select
@@ -70,16 +71,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--readings", metavar="FILE", help=f"rails' volts and amps (default: ${READINGS_VARIABLE})")
     add("--format", choices=FORMATS, default="text", help="default: text")
     add("-o", "--output", metavar="FILE", help="write here instead of to standard error")
-    add(
-        "command",
-        nargs=argparse.REMAINDER,
-        metavar="COMMAND",
-        help="what to run; with -p or -t it only sets how long to count",
-    )
+    add_command(parser, "what to run; with -p or -t it only sets how long to count")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    command = arguments.command
     attached = arguments.pid or arguments.tid
     if not command and not attached:
         raise InputError("nothing to count; name a command, or a process with -p PID", 2)

@@ -7,6 +7,7 @@ import sys
 
 from hpcprof.formats.errors import InputError
 from hpcprof.profiler.commands.numbers import number
+from hpcprof.profiler.commands.program import add_command
 from hpcprof.profiler.cures.file import SUFFIX, is_cures_file
 from hpcprof.profiler.presentation.masking import program_name
 from hpcprof.profiler.presentation.output import write_report
@@ -43,11 +44,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"start no run that would end later (default: {BUDGET_IN_RUNS} times the program's "
         "time, or as many times as --runs says)",
     )
-    add("command", nargs=argparse.REMAINDER, metavar="[--] COMMAND...")
+    add_command(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    command = arguments.command
     if not command:
         raise InputError("nothing to tune; name a command, as in: hpcprof-py tune ./app", 2)
     if (job := current_job()) and job.size != 1:

@@ -23,6 +23,12 @@ _SOURCE_FILE = (".c", ".cc", ".cpp", ".cxx", ".f", ".f90", ".rs", ".go")
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25  # seconds between checks of stderr and the terminal
 
 
+def shell_status(wait_status: int) -> int:
+    """The status as a shell shows it: 128 + N for signal N."""
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else 128 - code
+
+
 class Outcome(NamedTuple):
     wait_status: int
     wall_seconds: float
@@ -33,9 +39,7 @@ class Outcome(NamedTuple):
 
     @property
     def exit_status(self) -> int:
-        """The status as a shell shows it: 128 + N for signal N."""
-        code = os.waitstatus_to_exitcode(self.wait_status)
-        return code if code >= 0 else 128 - code
+        return shell_status(self.wait_status)
 
     def pass_on(self) -> int:
         """Die of the signal that the program died of; otherwise return its exit status."""

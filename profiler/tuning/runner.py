@@ -13,6 +13,7 @@ from io import BufferedRandom
 from typing import NamedTuple
 
 from hpcprof.formats.errors import InputError
+from hpcprof.profiler.launch.child import shell_status
 from hpcprof.profiler.tuning.outputs import Output, read_output
 
 _GRACE = 3.0  # seconds for a run to end after SIGTERM; a launcher needs them to end its ranks
@@ -139,8 +140,7 @@ def _wait(pid: int, limit: float | None) -> tuple[int | None, int]:
         has_ended.set()
         _signal_group(pid, signal.SIGKILL)
         _, status, usage = os.wait4(pid, 0)
-    code = os.waitstatus_to_exitcode(status)
-    return None if is_late.is_set() else code if code >= 0 else 128 - code, usage.ru_maxrss
+    return None if is_late.is_set() else shell_status(status), usage.ru_maxrss
 
 
 def _signal_group(pid: int, number: int) -> None:
