@@ -142,7 +142,8 @@ class Drainer(threading.Thread):
     def run(self) -> None:
         _, channel, sender, log = self._analysis
         last = False
-        while not (last or sender.broken):
+        # If the analysis dies, as when memory runs out, `report` does its work from the spool.
+        while not last and (self.is_spooling or not sender.broken):
             toggled = self._follow_window()
             self._wait()
             last, creator_waits = self._finishing, log.creator_waits()

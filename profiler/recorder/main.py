@@ -250,13 +250,15 @@ def _await_analysis(analysis: Analysis, run: range, path: str, errors: ErrorStre
             taken = f"{counted(shared.samples, 'sample')} in {duration(shared.wall_seconds)}{whose}"
             say(f"{taken}; see {'them' if shared.samples else 'why'} with: {report}")
         return
+    analysis.sender.save_spool()  # it may have died after the last message
     cause = ""
     if status == signal.SIGKILL and interrupts <= 2 and (limit := memory_limit()):
         cause = f", probably for the memory limit of {size(limit)}"
+        report += " --view memory"
     if spool.is_saved:
         say(f"the analysis stopped early{cause}; finish it with: {report}")
     else:
-        say(f"recording stopped early{cause}; {path} holds what came before")
+        say(f"recording stopped early{cause}; see what came before with: {report}")
 
 
 def _follow_analysis(analysis: Analysis, run: range) -> tuple[int, int]:

@@ -62,6 +62,9 @@ class Sender:
         self._gate.open()
         self._spooler.join()
 
+    def save_spool(self) -> None:
+        self.spool.save(lambda: pickle.dumps(self._origin()))
+
     def _spool_all(self) -> None:
         is_spooling = True
         while each := self._to_spool.get():
@@ -69,8 +72,8 @@ class Sender:
                 self._to_pipe.put(each.pieces)
                 continue
             number = self.spool.append([*each.pieces, pickle.dumps(each.heap)])
-            if each.saves or self.spool.is_saved:
-                self.spool.save(lambda: pickle.dumps(self._origin()))
+            if each.saves or self.broken or self.spool.is_saved:
+                self.save_spool()
             self._spooled += sum(map(len, each.pieces))
             self._to_pipe.put(number)
         self._to_pipe.put(None)

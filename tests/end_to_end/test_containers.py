@@ -9,11 +9,11 @@ import pytest
 
 from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.profile.file import read_profile
-from hpcprof.profiler.system import cgroups
 from hpcprof.profiler.system.process_tree import children_of
 from tests.support import hpcprof, rows
 from tests.support.live import (
     has_samples,
+    limited_cgroup,
     seconds_by_function,
     serving,
     start,
@@ -165,22 +165,9 @@ def test_a_command_may_enter_new_namespaces(service, tmp_path, mounts_proc):
     assert worker["object"] == "[anonymous]"  # the heap log is out of its reach
 
 
-@pytest.fixture
-def limited_group():
-    """A real cgroup inside ours, with a fiftieth of a CPU."""
-    for folder in cgroups._folders("self", "cpu"):
-        if os.path.exists(f"/sys/{folder}/cpu.cfs_quota_us") and os.access(
-            f"/sys/{folder}", os.W_OK
-        ):
-            (group := Path("/sys", folder, f"hpcprof-test-{os.getpid()}")).mkdir()
-            (group / "cpu.cfs_quota_us").write_text("2000")
-            yield group
-            return group.rmdir()
-    pytest.skip("no version 1 CPU cgroup can be made here")
-
-
-def test_throttled_time_is_shown(limited_group, service, tmp_path):
-    with serving(service, "w") as limited:
+def test_throttled_time_is_shown(service, tmp_path):
+    fiftieth_of_a_cpu = limited_cgroup("cpu", "cpu.cfs_quota_us", 2000)
+    with fiftieth_of_a_cpu as limited_group, serving(service, "w") as limited:
         (limited_group / "cgroup.procs").write_text(str(limited.pid))
         hpcprof("record", "-o", tmp_path / "p", "-p", limited.pid, "--duration", 1.5)
         (limited_group / "cpu.cfs_quota_us").write_text("-1")

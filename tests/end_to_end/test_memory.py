@@ -12,7 +12,7 @@ import pytest
 from hpcprof.formats.profile.file import read_profile
 from hpcprof.profiler.query.memory import highest_peak
 from tests.support import hpcprof, line_of, tool
-from tests.support.live import recorded_until, start, summary, text_of, wait_until
+from tests.support.live import limited_cgroup, recorded_until, start, summary, text_of, wait_until
 
 MIB = 1 << 20
 BESIDE_SCRATCH = 88 * MIB + 100_000
@@ -143,6 +143,20 @@ def test_a_killed_program_leaves_what_filled_it(program, tmp_path, with_the_reco
         20 * MIB,
     )
     assert with_the_recorder or "SIGKILL" in text_of(profile, "--view", "memory")
+
+
+@pytest.mark.parametrize("mebibytes", [70, 600])  # too little for the analysis, and enough
+def test_the_kernel_s_own_kill_leaves_what_filled_the_memory(program, tmp_path, mebibytes):
+    with limited_cgroup("memory", "memory.limit_in_bytes", mebibytes * MIB) as group:
+        entering = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs"]
+        options = {"through": entering, "privileged": True}
+        with start(profile := tmp_path / "p", program, "exhaust", **options) as front:
+            _, complaints = front.communicate()
+    assert front.returncode == -signal.SIGKILL
+    assert f"hpcprof-py report {profile}" in complaints
+    assert sizes(memory(profile)["rows"])[0] == (site("hoard"), 1024 * MIB)
+    lead = "as when memory runs out. The largest part of its heap of 1.0 GiB was"
+    assert lead in text_of(profile)
 
 
 def test_the_peak_agrees_with_heaptrack(record, tmp_path):

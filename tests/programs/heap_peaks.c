@@ -39,10 +39,20 @@ static void fill(void)
     pause();
 }
 
+/* Works for a moment, then fills one huge block until the kernel ends it. */
+static void exhaust(void)
+{
+    touched(malloc(24 * MIB), 24 * MIB);
+    usleep(300000);
+    touched(malloc(1024 * MIB), 1024 * MIB); // hoard
+}
+
 int main(int count, char **arguments)
 {
     if (count > 2 && !strcmp(arguments[1], "spike"))
         spike(atoi(arguments[2]));
+    else if (count > 1)
+        exhaust();
     else
         fill();
 }

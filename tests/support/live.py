@@ -2,12 +2,17 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import time
+from pathlib import Path
+
+import pytest
 
 from hpcprof.formats.errors import InputError
 from hpcprof.formats.profile.file import read_profile
 from hpcprof.profiler.loading.unfinished import finished
+from hpcprof.profiler.system import cgroups
 from tests.support import HPCPROF, PRIVILEGED_HPCPROF, UNPRIVILEGED, hpcprof, rows
 
 
@@ -45,6 +50,22 @@ def start(profile, *arguments, through=(), privileged=False, **options):
     recorder = PRIVILEGED_HPCPROF if privileged else HPCPROF
     command = [*through, *recorder, "record", "-o", profile, *arguments]
     return subprocess.Popen(list(map(str, command)), **pipes, **options)
+
+
+@contextlib.contextmanager
+def limited_cgroup(controller, setting, value):
+    """A real cgroup inside ours."""
+    for folder in cgroups._folders("self", controller):
+        if os.access(f"/sys/{folder}/{setting}", os.W_OK):
+            (group := Path("/sys", folder, f"hpcprof-test-{os.getpid()}")).mkdir()
+            try:
+                (group / setting).write_text(str(value))
+                yield group
+            finally:
+                wait_until(lambda: not (group / "cgroup.procs").read_text())
+                group.rmdir()
+            return
+    pytest.skip(f"no version 1 {controller} cgroup can be made here")
 
 
 def seconds_by_function(profile):

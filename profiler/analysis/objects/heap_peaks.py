@@ -56,12 +56,14 @@ class HeapPeaks:
         )
         self._highest: ImageKey | None = None
         self._peak = NONE
+        self._unnamed = 0  # bytes at the peak from code that was not yet known
         self._variables: dict[int, str] = {}  # by the profile's context
 
     @property
     def is_outdated(self) -> bool:
         """Whether the heap has grown by much. If memory runs out, there may be no later update."""
-        return self._heap.peak_bytes > _NOTABLE_GROWTH * self._peak + _LEAST_GROWTH
+        explained = self._peak - self._unnamed
+        return self._heap.peak_bytes > _NOTABLE_GROWTH * explained + _LEAST_GROWTH
 
     def update(self, now: int) -> None:
         """Call this before any contexts are recycled, too. Code is known up to `now`."""
@@ -100,7 +102,9 @@ class HeapPeaks:
     def _write_holders(self, holdings: Holdings, now: int) -> None:
         held = holdings.held
         untouched = held.measured_bytes - held.touched_bytes
-        weights = np.stack((held.peak_bytes, held.bytes, untouched)) * (holdings.first_seen <= now)
+        is_known = holdings.first_seen <= now
+        self._unnamed = int(held.peak_bytes[~is_known].sum())
+        weights = np.stack((held.peak_bytes, held.bytes, untouched)) * is_known
         chosen = np.unique(np.argsort(-weights, axis=1)[:, :_LISTED])
         chosen = chosen[weights[:, chosen].any(axis=0)]
         ids = holdings.contexts[chosen].tolist()

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from hpcprof.profiler.presentation import figures
+from hpcprof.profiler.presentation.names import fold
 from hpcprof.profiler.presentation.report import Column, FinePrint, Paragraph, Report, Row
 from hpcprof.profiler.query.code import brief_path
 from hpcprof.profiler.query.memory import Holder, Peak, Span, holders, over_time, peaks
@@ -16,6 +17,7 @@ _TEXT_SPANS = 12
 _BAR = 30
 _LITTLE_TOUCHED = 0.5
 _KILLED = 128 + 9
+_WAS_KILLED = "The program was ended by SIGKILL, as when memory runs out."
 _TITLE = "Objects live at the heap's peak"
 _OBJECT = (
     Column("object", "object", "code"),
@@ -105,9 +107,22 @@ def _answer(query: Query, peak: Peak, processes: int) -> str:
         sentences.append(f"Resident size was seen to reach {figures.size(peak.resident_bytes)}.")
     if not peak.is_exact:
         sentences.append("The heap log had a gap, and the heap's size after that is unknown.")
-    if query.profile.runs.exit_status[peak.run] == _KILLED:
-        sentences.append("The program was ended by SIGKILL, as when memory runs out.")
+    if was_killed(query, peak):
+        sentences.append(_WAS_KILLED)
     return " ".join(sentences)
+
+
+def was_killed(query: Query, peak: Peak) -> bool:
+    return bool(query.profile.runs.exit_status[peak.run] == _KILLED)
+
+
+def what_filled_it(query: Query, peak: Peak) -> str:
+    largest = _largest(holders(query.index, peak.run), lambda each: each.peak_bytes)[:1]
+    return _WAS_KILLED + "".join(
+        f" The largest part of its heap of {figures.size(peak.bytes)} was {fold(each.label)}, "
+        f"with {each.peak_bytes / peak.bytes:.0%}."
+        for each in largest
+    )
 
 
 def _largest(held: list[Holder], amount: Callable[[Holder], int]) -> list[Holder]:

@@ -15,7 +15,7 @@ from hpcprof.formats.errors import InputError
 from hpcprof.formats.profile.file import read_profile
 from hpcprof.profiler.report.views.registry import build_view
 from hpcprof.profiler.system.process_tree import children_of
-from tests.support import line_of
+from tests.support import hpcprof, line_of
 from tests.support.live import recorded_until, start, wait_until
 from tests.support.prerequisites import namespace_tool
 from tests.support.recorded_stacks import RecordedStacks
@@ -101,9 +101,12 @@ def test_a_killed_recorder(program, tmp_path, victims):
         assert_shares_nothing_with_others(pid)
     run.mark_and_work_two_seconds()
     run.send(signal.SIGKILL, victims)
-    run.end()
+    errors = run.end()
     assert run.process.returncode == (-signal.SIGKILL if "front" in victims else 0)
-    assert_holds_the_mark(run.path)
+    if victims == "analysis":
+        assert f"finish it with: hpcprof-py report {run.path}" in errors
+        hpcprof("report", run.path)
+    assert_holds_the_mark(run.path, is_cut_short="front" in victims)
     assert list(tmp_path.iterdir()) == [run.path] and run.path.stat().st_mode & 0o077 == 0
 
 

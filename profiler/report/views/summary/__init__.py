@@ -16,10 +16,16 @@ from hpcprof.profiler.query.time_split import split_time
 from hpcprof.profiler.report.caveats import losses, method
 from hpcprof.profiler.report.options import Options
 from hpcprof.profiler.report.views.findings import finding_rows
-from hpcprof.profiler.report.views.memory import peak_sentence
+from hpcprof.profiler.report.views.memory import peak_sentence, was_killed, what_filled_it
 from hpcprof.profiler.report.views.regions import serial_fraction
 from hpcprof.profiler.report.views.summary import answers, limits, parallel, tables, time_notes
-from hpcprof.profiler.report.views.summary.leads import in_order, main_finding, of_findings
+from hpcprof.profiler.report.views.summary.leads import (
+    OPENS,
+    Lead,
+    in_order,
+    main_finding,
+    of_findings,
+)
 from hpcprof.profiler.report.views.summary.rank_subsample import subsample
 from hpcprof.profiler.report.views.summary.sample_parts import SampleParts
 
@@ -90,6 +96,8 @@ def build(query: Query, options: Options) -> Report:
         )
         leads += [limits.division(by_limit), held_back, costliest]
     has_large_heap = bool(heaps) and heaps[0].bytes >= _NOTABLE_HEAP
+    if has_large_heap and was_killed(query, heaps[0]):
+        leads.insert(0, Lead.of(OPENS, what_filled_it(query, heaps[0]), "memory"))
     offered = {
         "findings": found,
         "loops": nests.rows,
