@@ -77,7 +77,9 @@ class Profile:
         load: Callable[[str], Table],
         load_samples_of: Callable[[int], tables.Samples] | None = None,
         load_pieces: Callable[[], Iterable[tables.Samples]] | None = None,
+        cut_from: "Profile | None" = None,
     ) -> None:
+        self.cut_from = cut_from  # the whole run, if this profile is a span of it
         self.load = load  # reads a table anew, without keeping it
         self._tables: dict[str, Table] = {}
         self._samples_of = load_samples_of and lru_cache(_RUNS_KEPT)(load_samples_of)
@@ -104,6 +106,7 @@ class Profile:
             lambda name: tables[name] if name in tables else self[name],
             self._samples_of,
             self._load_pieces,
+            self.cut_from,
         )
 
     def __getitem__(self, name: str) -> Table:

@@ -54,9 +54,8 @@ def open_chosen_span(path: str, arguments: argparse.Namespace, objects: bool = T
     profile = open_profile(path, arguments.symfs, objects)
     if arguments.start is None and arguments.end is None:
         return profile
-    return within(
-        profile, arguments.start or 0, math.inf if arguments.end is None else arguments.end
-    )
+    end = math.inf if arguments.end is None else arguments.end
+    return within(profile, arguments.start or 0, end, f"the run in {path}")
 
 
 def chosen_selection(arguments: argparse.Namespace) -> Selection:

@@ -21,7 +21,7 @@ class ObjectLabels:
     """Labels by object. Objects of one name get just enough callers to tell them apart."""
 
     def __init__(self, profile: Profile, code: Code) -> None:
-        self._profile = profile
+        self._profile = profile.cut_from or profile  # so that every span has the same labels
         self._code = code
         self._objects = profile.objects
         self._labels: dict[int, str] = {}

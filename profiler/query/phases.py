@@ -33,6 +33,7 @@ class Phase(NamedTuple):
     end: float
     share: float  # of the sampled work
     frame: int  # of the call that holds most of it, or NONE
+    enclosed: float  # the share of the phase under that call
     leaders: list[tuple[int, float]]  # rows of `functions`, each with its share of the phase
 
 
@@ -71,7 +72,7 @@ def find_phases(query: Query) -> list[Phase]:
             (origin + start * length) / 1e9,
             (origin + end * length) / 1e9,
             float(periods.sum() / samples.period.sum()),
-            _enclosing_call(query, sum_by(contexts, periods, len(profile.contexts)), everywhere),
+            *_enclosing_call(query, sum_by(contexts, periods, len(profile.contexts)), everywhere),
             [(row, float(own[row])) for row in leaders if own[row]],
         )
 
@@ -133,8 +134,8 @@ def _boundaries(time: Array, counts: Array) -> list[int]:
     return cuts
 
 
-def _enclosing_call(query: Query, inside: Array, everywhere: Array) -> int:
-    """The frame that a phase is named after, given its time and the run's by context.
+def _enclosing_call(query: Query, inside: Array, everywhere: Array) -> tuple[int, float]:
+    """The frame that a phase is named after and its share, given times by context.
 
     Of the user's functions with most of the phase below them, it is the outermost that hardly runs
     at other times, or else the innermost.
@@ -152,9 +153,11 @@ def _enclosing_call(query: Query, inside: Array, everywhere: Array) -> int:
     encloses &= code.contexts_with(Role.USER)[nodes] & lookup(code.has_symbol, functions, False)
     smaller = np.minimum(here, everywhere.sum() - inside.sum())
     is_own = encloses & (elsewhere <= _MOST_STRADDLING * smaller)
+    if not encloses.any():
+        return NONE, 0.0
     depths = code.tree.depths()[nodes]
     if is_own.any():
-        return int(query.profile.contexts.frame[nodes[is_own][depths[is_own].argmin()]])
-    if encloses.any():
-        return int(query.profile.contexts.frame[nodes[encloses][depths[encloses].argmax()]])
-    return NONE
+        chosen = np.flatnonzero(is_own)[depths[is_own].argmin()]
+    else:
+        chosen = np.flatnonzero(encloses)[depths[encloses].argmax()]
+    return int(query.profile.contexts.frame[nodes[chosen]]), float(here[chosen] / inside.sum())

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import remap, sum_by
+from hpcprof.formats.columns.grouping import group_rows, remap, sum_by
 from hpcprof.formats.columns.table import NONE, Array, Table
 from hpcprof.formats.errors import InputError
+from hpcprof.formats.profile.loop_schema import NestArrays
 from hpcprof.formats.profile.model import Profile
 from hpcprof.formats.profile.schema import Events, Regions, Runs, Samples, Sums, Threads
 
@@ -15,6 +16,7 @@ _NEVER = 2**62  # nanoseconds
 # These were measured over the whole run only, so for a span they are unknown.
 _OF_WHOLE_RUNS = ("user_seconds", "kernel_seconds", "throttled_seconds", "recorder_seconds")
 _OF_WHOLE_THREADS = ("running", "preempted", "asleep")
+_OF_AN_ITERATION = ("loads", "stores", "load_bytes", "store_bytes", "line_bytes", "time_share")
 _WHOLE_TABLES = ("sleeps", "energy_zones")
 
 
@@ -34,11 +36,13 @@ def span_of(profile: Profile) -> tuple[float, float] | None:
     return float(runs.span_start[0]), float(runs.span_end[0])
 
 
-def within(profile: Profile, start: float, end: float) -> Profile:
+def within(profile: Profile, start: float, end: float, title: str = "the run") -> Profile:
     """The profile of the samples from `start` up to `end`, in seconds since the run began."""
     if end <= start:
         raise InputError(f"--to {end:g} must be later than --from {start:g}", 2)
     cut = _Cut(profile, start, end)
+    if start >= cut.last:
+        raise InputError(f"{title} ended after {cut.last:.2f} s; give --from an earlier time")
     tables = {
         "sums": cut.sums,
         "runs": cut.runs(),
@@ -51,6 +55,8 @@ def within(profile: Profile, start: float, end: float) -> Profile:
     def load(name: str) -> Table:
         if name == "samples":
             return Samples.concatenate(list(pieces()))
+        if name == "nest_arrays":
+            return cut.nest_arrays()
         if name in tables:
             return tables[name]
         return cut.rows(profile[name]) if "sum" in Profile.schema[name].columns else profile[name]
@@ -58,7 +64,10 @@ def within(profile: Profile, start: float, end: float) -> Profile:
     def pieces() -> Iterator[Samples]:
         return (Samples(cut.rows(each).present()) for each in profile.sample_pieces())
 
-    return Profile(load, lambda run: Samples(cut.rows(profile.samples_of(run)).present()), pieces)
+    def samples_of(run: int) -> Samples:
+        return Samples(cut.rows(profile.samples_of(run)).present())
+
+    return Profile(load, samples_of, pieces, profile)
 
 
 class _Cut:
@@ -68,16 +77,14 @@ class _Cut:
         # By run, on its own clock.
         self._first, self._past = (int(min(it * 1e9, _NEVER)) - delays for it in (start, end))
         self._run_of_sum = profile.threads.run[profile.sums.thread]
-        totals, self._last = np.zeros((3, len(profile.sums)), np.int64), 0.0
+        totals, self.last = np.zeros((3, len(profile.sums)), np.int64), 0.0
         for piece in profile.sample_pieces():
             times = piece.time + delays[self._run_of_sum[piece.sum]]
-            self._last = max(self._last, times.max(initial=0) / 1e9)
+            self.last = max(self.last, times.max(initial=0) / 1e9)
             kept = piece.take(self._is_inside(piece))
             weights = np.ones(len(kept), np.int64), kept.period, kept.latency
             totals += np.stack([sum_by(kept.sum, each, len(profile.sums)) for each in weights])
-        self._last = np.fmax.reduce(profile.runs.wall_seconds + delays / 1e9, initial=self._last)
-        if start >= self._last:
-            raise InputError(f"the run ended after {self._last:.2f} s; give --from an earlier time")
+        self.last = np.fmax.reduce(profile.runs.wall_seconds + delays / 1e9, initial=self.last)
         used = np.flatnonzero(totals[0])
         self._new_sums = np.full(len(profile.sums), NONE)
         self._new_sums[used] = np.arange(len(used))
@@ -95,13 +102,30 @@ class _Cut:
         is_kept = (sums != NONE) & (self._is_inside(table) if "time" in table.columns else True)
         return type(table)(table.present() | {"sum": sums}).take(is_kept)
 
+    def nest_arrays(self) -> NestArrays:
+        """A loop that serves other arrays at other times keeps only those of the span.
+
+        They take over the others' part of an iteration's accesses of the same pattern.
+        """
+        arrays = self._profile.nest_arrays
+        is_elsewhere = np.isin(arrays.object, self._profile.sums.object)
+        is_elsewhere &= ~np.isin(arrays.object, self.sums.object) & (arrays.object != NONE)
+        _, patterns = np.unique(arrays.pattern, return_inverse=True)
+        members, groups = group_rows(arrays.nest, patterns)
+        scaled = {}
+        for name in _OF_AN_ITERATION:
+            amounts = np.nan_to_num(arrays[name])
+            whole, kept = (sum_by(groups, amounts * it, len(members)) for it in (1, ~is_elsewhere))
+            scaled[name] = arrays[name] * (whole / np.where(kept, kept, 1))[groups]
+        return NestArrays(arrays.present() | scaled).take(~is_elsewhere)
+
     def runs(self) -> Runs:
         runs = self._profile.runs
         first = np.maximum(self._first, 0) / 1e9
         span = {
             "wall_seconds": np.maximum(np.minimum(runs.wall_seconds, self._past / 1e9) - first, 0),
             "span_start": np.full(len(runs), self._start),
-            "span_end": np.full(len(runs), min(self._end, self._last)),
+            "span_end": np.full(len(runs), min(self._end, self.last)),
         }
         return Runs(_without(runs, _OF_WHOLE_RUNS) | span)
 

@@ -155,7 +155,7 @@ def test_the_kernel_s_own_kill_leaves_what_filled_the_memory(program, tmp_path, 
     assert front.returncode == -signal.SIGKILL
     assert f"hpcprof-py report {profile}" in complaints
     assert sizes(memory(profile)["rows"])[0] == (site("hoard"), 1024 * MIB)
-    lead = "as when memory runs out. The largest part of its heap of 1.0 GiB was"
+    lead = "as when memory runs out. Its heap then held 1.0 GiB, of which"
     assert lead in text_of(profile)
 
 

@@ -8,6 +8,7 @@ from hpcprof.profiler.presentation import figures
 from hpcprof.profiler.presentation.report import Column, Paragraph, Report, Row
 from hpcprof.profiler.query.memory import Holder, Peak, highest_peak, holders
 from hpcprof.profiler.report.diff.matching import Pair, paths_of_contexts
+from hpcprof.profiler.report.views.memory import ALLOCATED_IN
 
 _NOTABLE_CHANGE = 0.01
 
@@ -57,16 +58,16 @@ def report(pair: Pair, limit: int | None) -> Report:
         for peak, side in zip(peaks, ("before", "after"), strict=True)
     ]
     if any(rest):
-        rows.append(
-            {"object": "[other contexts]", "object_site": None, "function": None} | _amounts(*rest)
-        )
+        unknown = dict.fromkeys(("object_site", "function", "allocation_context"))
+        rows.append({"object": "[other contexts]"} | unknown | _amounts(*rest))
     columns = [
         Column("before", "before", "bytes"),
         Column("after", "after", "bytes"),
         Column("change", "change", "number", show=_signed),
         Column("relative_change", "by", "change"),
         Column("object", "object", "code"),
-        Column("function", "allocated in", "code"),
+        ALLOCATED_IN,
+        Column("function"),
         Column("object_site"),
     ]
     fields = {"view": "memory", "unit": "bytes", **peak_fields(pair)}
@@ -104,6 +105,7 @@ def _row(pair: Pair, sides: tuple[list[Holder], list[Holder]]) -> Row:
         "object": largest.label + (f" and {others:,} more" if others else ""),
         "object_site": code.place(largest.site),
         "function": code.function(largest.site),
+        "allocation_context": code.path(largest.context, largest.site),
         **_amounts(*(sum(each.peak_bytes for each in own) for own in sides)),
     }
 

@@ -19,15 +19,16 @@ _LITTLE_TOUCHED = 0.5
 _KILLED = 128 + 9
 _WAS_KILLED = "The program was ended by SIGKILL, as when memory runs out."
 _TITLE = "Objects live at the heap's peak"
+ALLOCATED_IN = Column(
+    "allocation_context",
+    "allocated in",
+    "code",
+    show=lambda row: brief_path(row["allocation_context"] or [], 2),
+    room=40,
+)
 _OBJECT = (
     Column("object", "object", "code"),
-    Column(
-        "allocation_context",
-        "allocated in",
-        "code",
-        show=lambda row: brief_path(row["allocation_context"] or [], 2),
-        room=40,
-    ),
+    ALLOCATED_IN,
     *map(Column, ("object_kind", "object_site", "function")),
 )
 _BLOCKS = Column("blocks", "blocks", "count")
@@ -117,11 +118,12 @@ def was_killed(query: Query, peak: Peak) -> bool:
 
 
 def what_filled_it(query: Query, peak: Peak) -> str:
-    largest = _largest(holders(query.index, peak.run), lambda each: each.peak_bytes)[:1]
-    return _WAS_KILLED + "".join(
-        f" The largest part of its heap of {figures.size(peak.bytes)} was {fold(each.label)}, "
-        f"with {each.peak_bytes / peak.bytes:.0%}."
-        for each in largest
+    blocks = [each for each in holders(query.index, peak.run) if not each.is_mapping]
+    if not (peak.final_bytes and (held := _largest(blocks, lambda each: each.final_bytes))):
+        return _WAS_KILLED
+    return (
+        f"{_WAS_KILLED} Its heap then held {figures.size(peak.final_bytes)}, of which "
+        f"{fold(held[0].label)} had {held[0].final_bytes / peak.final_bytes:.0%}."
     )
 
 

@@ -30,17 +30,16 @@ def build(query: Query, options: Options) -> Report:
     members, group_of = _groups(profile, apart=query.selection.thread is not None)
     groups = group_of[sums.thread]
     tally = query.tally(groups, len(members))
-    # A thread that never ran is worth knowing of.
-    chosen, omitted = costliest_groups(
-        query, options, tally, "thread", np.full(len(members), int(not is_filtered))
-    )
+    # A thread that never ran is worth knowing of, unless it lived outside the span.
+    times = _times(query, group_of, len(members))
+    is_listed = (times["lifetime"] != 0) & (not is_filtered)
+    chosen, omitted = costliest_groups(query, options, tally, "thread", is_listed.astype(int))
     working = np.where(query.activity.is_work[sums.context], groups, NONE)
     functions = code.function_of_context[code.own_context][sums.context]
     hottest = (
         {"function": None if function == NONE else profile.functions.name[function]}
         for function, _ in query.heaviest(working, chosen, functions)
     )
-    times = _times(query, group_of, len(members))
     rows = joined(
         _names(profile, members[chosen], np.bincount(group_of)[chosen]),
         cost_cells(query, tally[chosen]),

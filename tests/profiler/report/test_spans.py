@@ -73,6 +73,46 @@ def test_a_span_has_its_own_samples_and_shares():
     assert fields["wall_seconds"] == pytest.approx(0.25)
 
 
+def two_arrays_in_turn(**run):
+    """One loop sweeps an array for a second, and then another of the same name."""
+    sketch = Sketch(wall_seconds=2, **run)
+    (head,) = sketch.frames("product:12")
+    nest = sketch.builder.append("nests", head=head, frame=head, period=1, rate=1e9)
+    sketch.builder.intern("nest_code", head=head, start=16 * 10, end=16 * 13)
+    for turn in range(2):
+        array = sketch.object(f"main:{turn + 1} > make:30", "c")
+        accesses = {"pattern": "unit", "load_bytes": 4, "object": array}
+        sketch.builder.append("nest_arrays", nest=nest, frame=head, **accesses)
+        sketch.sample("main:3 > product:11", 1000, object=array)
+        for at in range(1000 * turn, 1000 * turn + 1000):
+            sketch.builder.append("samples", sum=turn, time=at * MILLISECOND, period=MILLISECOND)
+    return sketch
+
+
+def test_a_span_keeps_its_objects_labels_and_its_loops_have_only_its_own():
+    profile = two_arrays_in_turn().builder.profile()
+    label = build_view("objects", profile).rows[1]["object"]
+    assert label == "c (app.c:30 from app.c:2)"
+    later = within(profile, 1, math.inf)
+    assert column(build_view("objects", later).rows, "object") == [label]
+    (loop,) = build_view("loops", later).rows
+    assert column(loop["objects"], "object", "bytes_per_second") == [(label, 8e9)]
+
+
+def test_a_span_still_tells_of_a_busy_machine():
+    sketch = two_arrays_in_turn(user_seconds=2, kernel_seconds=0)
+    sketch.builder.revise("threads", 0, preempted=3000 * MILLISECOND, asleep=0)
+    text = prose(build_view("summary", within(sketch.builder.profile(), 1, math.inf)))
+    assert "Busy machine: 60% of the time" in text and "That is of the whole run." in text
+
+
+def test_a_phase_that_one_call_does_not_hold_says_so():
+    first = ["main:1 > read:2"] * 3 + ["main:1 > parse:3"] * 2
+    second = ["main:4 > plan:5", "main:4 > order:6", "main:4 > count:7"]
+    text = prose(timed(first * 100 + second * 100).view("summary"))
+    assert "62.5% read and others" in text and "37.5% main" in text
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("view", VIEWS)
 def test_the_halves_of_a_run_add_up_in_every_view(view):
@@ -102,7 +142,7 @@ def test_exports_and_diff_take_a_span(tmp_path):
 @pytest.mark.parametrize(
     ("options", "status", "words"),
     [
-        (("--from", "9"), 1, "the run ended after 1.57 s"),
+        (("--from", "9"), 1, "version-1.hpcprof ended after 1.57 s"),
         (("--from", "1", "--to", "1"), 2, "must be later"),
         (("--to", "nan"), 2, "not a number of seconds"),
     ],

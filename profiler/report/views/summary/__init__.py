@@ -57,7 +57,10 @@ def build(query: Query, options: Options) -> Report:
     code = tables.functions(query, parts, limit, compared)
     phases = tables.phases(studied)
     slow_rank, of_job = parallel.slow_rank(by_rank, members, split)
-    waiting = parallel.waiting(whole, split)
+    # Only whole runs know what the samples miss, and whether threads had CPUs.
+    run = by_rank if query.profile.cut_from is None else Query(query.profile.cut_from)
+    of_run = split if run is by_rank else split_time(run)
+    waiting = parallel.waiting(whole, split, of_run)
 
     heaps = peaks(query.profile)
     runs, machine = query.profile.runs, query.machines[0]
@@ -79,7 +82,7 @@ def build(query: Query, options: Options) -> Report:
         **of_job,
         "findings": found,
     }
-    leads = [answers.unsampled_time(by_rank, split)]
+    leads = [answers.unsampled_time(run, of_run, is_span=run is not by_rank)]
     if 0 < query.total_samples < _FEWEST_SAMPLES and query.is_time:
         leads.append(answers.too_few(query))
         data.columns = code.columns = []

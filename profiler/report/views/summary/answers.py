@@ -29,9 +29,11 @@ _NOTABLY_IN_KERNEL = _NOTABLY_IN_LIBRARY = 0.2  # of the work
 _VERSION = re.compile(r"^_+(ieee754_)?|_(fma4?|avx2?|sse2|finite)$|@.*")  # `__sin_fma` is `sin`
 
 
-def unsampled_time(query: Query, split: TimeSplit) -> Lead | None:
+def unsampled_time(query: Query, split: TimeSplit, is_span: bool = False) -> Lead | None:
     """Why the samples miss much of the run, if they do."""
     stake, sentence = _unsampled(query, split)
+    if sentence and is_span:
+        return Lead.of(OF_THE_MACHINE, f"{sentence} That is of the whole run.", "unseen")
     return Lead.of(stake, sentence, "unseen") if sentence else None
 
 

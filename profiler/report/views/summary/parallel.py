@@ -37,8 +37,8 @@ def slow_rank(query: Query, members: Members, split: TimeSplit) -> tuple[Lead | 
     return Lead.of(stake, sentence, "waiting"), fields
 
 
-def waiting(query: Query, split: TimeSplit) -> Lead | None:
-    """A sentence on the costliest wait, if waiting is much of the run."""
+def waiting(query: Query, split: TimeSplit, of_run: TimeSplit) -> Lead | None:
+    """A sentence on the costliest wait, if waiting is much of the run, or of its chosen span."""
     if not query.is_time:  # spinning is then not known in seconds
         return None
     # A daemon of MPI runs in its libraries, but is no thread of the program.
@@ -51,7 +51,7 @@ def waiting(query: Query, split: TimeSplit) -> Lead | None:
     if query.selection.filters or not waited > _NOTABLE_WAITING * total > 0:
         return None
     # A thread without a CPU holds up its whole team, so the wait is then no fault of the program.
-    if lacks_cpus(split) and split.preempted_seconds > waited / 2:
+    if lacks_cpus(of_run) and of_run.preempted_seconds > waited / 2:
         return None
     kinds = {kind.label for kind in split.spinning}
     top = next(wait for wait in find_waits(query.only(~is_daemon))[0] if wait.kind in kinds)

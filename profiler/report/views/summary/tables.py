@@ -27,6 +27,7 @@ _WORTH_A_ROW = 0.005
 _OUTRANKS_ARITHMETIC = 0.05  # of the work
 _LEADERS_WIDTH = 66
 _WORTH_NAMING = 0.1  # of a phase
+_ALL_OF_A_PHASE = 0.75
 
 
 def objects(query: Query, parts: SampleParts, limit: int) -> Report:
@@ -112,6 +113,7 @@ def phases(query: Query) -> Report:
             "to_seconds": phase.end,
             "share": phase.share,
             "function": query.code.function(phase.frame),
+            "function_share": phase.enclosed or None,
             "functions": [{"function": names[row], "share": share} for row, share in phase.leaders],
         }
         for phase in find_phases(query)
@@ -120,10 +122,17 @@ def phases(query: Query) -> Report:
         Column("from_seconds", "from (s)", "seconds"),
         Column("to_seconds", "to (s)", "seconds"),
         Column("share", "work", "percent"),
-        Column("function", "phase", "code", show=lambda row: _brief(row["function"] or "-")),
+        Column("function", "phase", "code", show=_show_phase),
+        Column("function_share"),
         Column("functions", "leading functions", "code", show=_show_leaders),
     ]
     return Report("", columns, rows)
+
+
+def _show_phase(row: Row) -> str:
+    if not row["function"]:
+        return "[mixed]"
+    return _brief(row["function"]) + " and others" * bool(row["function_share"] < _ALL_OF_A_PHASE)
 
 
 def _brief(function: str) -> str:
