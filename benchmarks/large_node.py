@@ -15,6 +15,7 @@ from hpcprof.profiler.recorder.perf_events import Sampler
 from hpcprof.profiler.sampling.deferral.spool import Spool
 from hpcprof.profiler.sampling.fd_budget import MOST_EVENTS
 from hpcprof.profiler.sampling.plan import plan_requests, silent_attr
+from hpcprof.profiler.sampling.rate.controller import Decision
 from hpcprof.profiler.sampling.rate.levels import SLOWEST, USUAL
 from hpcprof.profiler.system.topology import online_cpus
 
@@ -65,15 +66,18 @@ def sample_costs(program):
         (usual,) = [it for it in plan_requests([], None, None) if it.level == USUAL]
         requests = [usual._replace(frequency=NODE * RATE)]
         sampler = Sampler(process.pid, requests, online_cpus(), paused=True, at_exec=False)
+        sampler.obey(Decision(USUAL, is_saturated=True))
         spool, never = Spool(1 << 30), os.eventfd(0)
         spool.append([b""])
         sampler.pause(False)
         process.stdin.write(b"\n" * 2)
-        began = time.thread_time()
+        began, samples = time.process_time(), 0
         for _ in range(8):
-            sampler.wait(0.25, never, may_collect=True)
-            spool.append(sampler.rings.drain().samples)
-        spent = (time.thread_time() - began) / sampler.rings.compactor.take_tally().timer_samples
+            sampler.wait(0.25, never, room=1 << 30)
+            drained, tally = sampler.rings.drain()
+            spool.append(drained.samples)
+            samples += tally.timer_samples
+        spent = (time.process_time() - began) / samples
         gap = int(process.stdout.readline()) / 1e3
         sampler.close()
         process.kill()
@@ -87,6 +91,7 @@ def register_cost(program):
         (usual,) = [it for it in plan_requests([], None, None) if it.level == USUAL]
         requests = [usual._replace(frequency=NODE * RATE, stack_bytes=0)]
         sampler = Sampler(process.pid, requests, online_cpus(), paused=True, at_exec=False)
+        sampler.wait(0, os.eventfd(0), room=0)  # so the samples stay in their rings
         spool, began, spent = Spool(1 << 30), sampler.program_seconds(), 0
         spool.append([b""])
         sampler.pause(False)

@@ -63,10 +63,10 @@ class SampleSource(Protocol):
     def started(self, time: int, wall_clock: int) -> Started:
         """The message that tells the analysis how to decode this source's records."""
 
-    def wait(self, seconds: float, wake: int, may_collect: bool) -> None:
+    def wait(self, seconds: float, wake: int, room: int) -> None:
         """Block until it needs draining, `wake` is readable, or `seconds` have passed.
 
-        With `may_collect` it may make room for more samples by itself, and wait on.
+        Until the next drain it may hold `room` bytes of samples in memory.
         """
 
     def drain(self, last: bool, with_samples: bool, is_saturated: bool) -> DrainResult: ...
@@ -163,10 +163,10 @@ class Drainer(threading.Thread):
         is_slow = self._decision.is_saturated and not self._is_hurried
         seconds = seconds_to_multiple(_SATURATED_INTERVAL) if is_slow else _INTERVAL
         seconds = min(seconds, self._window.seconds_to_change(self._elapsed()))
-        self._sampler.wait(seconds, self._wake, is_slow and self._has_room())
+        self._sampler.wait(seconds, self._wake, self._room())
 
-    def _has_room(self) -> bool:
-        return self._analysis.sender.backlog < self._backlog_limit
+    def _room(self) -> int:
+        return self._backlog_limit - self._analysis.sender.backlog
 
     def _elapsed(self) -> float:
         return (sample_clock.now_ns() - self._run.time) / 1e9
@@ -226,7 +226,7 @@ class Drainer(threading.Thread):
         return toggled
 
     def _drain_and_send(self, last: bool, toggled: tuple[int, bytes] | None) -> None:
-        decision, has_room = self._decision, last or self._has_room()
+        decision, has_room = self._decision, last or self._room() > 0
         energy = self._meter.poll(last) if self._meter else None
         message, sideband, samples, tally = self._sampler.drain(
             last, has_room, decision.is_saturated

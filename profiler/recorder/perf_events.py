@@ -97,13 +97,14 @@ class Sampler:
         self.threads = ThreadWatch(
             pid, cpus if at_exec and has_switches else [], self.rings.size // 8
         )
+        self.rings.start_collecting()
 
     def started(self, time: int, wall_clock: int) -> Started:
         opened = self.attrs, self.requests, self.ids, list(self.refusals.values())
         return Started(self._pid, time, wall_clock, *opened, notes=self._notes)
 
-    def wait(self, seconds: float, wake: int, may_collect: bool) -> None:
-        self.rings.wait(seconds, wake, self._bytes_per_second() if may_collect else None)
+    def wait(self, seconds: float, wake: int, room: int) -> None:
+        self.rings.wait(seconds, wake, room)
 
     def _bytes_per_second(self) -> float | None:
         """The most that a CPU writes to its ring. Unknown with an event of the user's choice."""
@@ -121,12 +122,12 @@ class Sampler:
     def drain(self, last: bool, with_samples: bool, is_saturated: bool) -> DrainResult:
         coverage = self._coverage.attempt(last)
         watched = self.threads.drain(is_saturated, self._oversubscription.is_present)
-        drained = self.rings.drain(with_samples)
+        drained, tally = self.rings.drain(with_samples)
         (until, sideband, samples), trace = self._with_traces(drained, last)
         message = DataMessage(until, coverage=coverage, trace=trace, watched=watched)
         if last:
             message = message._replace(lost_samples=self._losses.total())
-        return DrainResult(message, sideband, samples, self.rings.compactor.take_tally())
+        return DrainResult(message, sideband, samples, tally)
 
     def notice(self, records: list[Sideband]) -> bool:
         # A thread that was being created as events were switched may have missed it.
@@ -195,6 +196,7 @@ class Sampler:
             if call:
                 kernel.control(*call)
         self._unconfirmed = self._unconfirmed | groups
+        self.rings.pace(self._bytes_per_second() if self._decision.is_saturated else None)
 
     def _track(self) -> None:
         attr = self.attrs[0]

@@ -133,7 +133,7 @@ class ShimSampler:
         opened = self._attrs, [None, *self._requests], ids
         return Started(self._pid, time, wall_clock, *opened, [], sampler="shim", notes=[method])
 
-    def wait(self, seconds: float, wake: int, may_collect: bool) -> None:
+    def wait(self, seconds: float, wake: int, room: int) -> None:
         half_full = self._queue.slots / 2 / self._cpus * self._queue.header.period / 1e9
         poll = select.poll()
         poll.register(wake, select.POLLIN)

@@ -11,13 +11,13 @@ import os
 import resource
 import select
 import sys
-import time
+import threading
 from typing import NamedTuple
 
 from hpcprof.formats.errors import InputError
 from hpcprof.profiler.events.ring import Ring
 from hpcprof.profiler.events.syscall import kernel
-from hpcprof.profiler.sampling.compaction import Compactor
+from hpcprof.profiler.sampling.compaction import Compactor, Tally
 from hpcprof.profiler.sampling.plan import silent_attr
 from hpcprof.profiler.sampling.rate.load import seconds_to_multiple
 from hpcprof.profiler.system.job import current_job
@@ -29,6 +29,7 @@ _LARGEST, _AMPLE, _SMALLEST = 4 << 20, 512 << 10, 32 << 10
 _ONE_RANK = 10 << 20  # the most that a rank takes from its own RLIMIT_MEMLOCK
 _ALL_CPUS = 256 << 20  # rings shrink to fit this total, but not below _AMPLE
 _COLLECTED_AT = 0.4  # of a ring; the rest is for when the recorder wakes late
+_LONGEST_POLL = 250  # milliseconds, after which the collecting thread looks whether it should end
 
 
 class Drained(NamedTuple):
@@ -99,11 +100,20 @@ class _Ring(Ring):
 
 
 class Rings:
+    """A thread of its own moves the samples into memory, and does nothing else.
+
+    A ring holds a tenth of a second of them. A drain can take longer than that, most of all the
+    first, which opens the program's files.
+    """
+
     def __init__(self, cpus: list[int], largest: int = _LARGEST) -> None:
         self.samples: dict[int, _Ring] = {}
         self.sideband: dict[int, _Ring] = {}
         self.compactor = Compactor()
         self._collected = {cpu: bytearray() for cpu in cpus}
+        self._lock = threading.Lock()
+        self._pace_changed = threading.Event()
+        self._interval: float | None = None
         self.size = largest
         while self.size > _AMPLE and self.size * len(cpus) > _ALL_CPUS:
             self.size //= 2
@@ -118,45 +128,69 @@ class Rings:
                     "or kernel.perf_event_mlock_kb, or "
                     + ("bind ranks to cores" if current_job() else "let your other profilers end")
                 )
-        self._poll, self._sideband_poll = select.poll(), select.poll()
-        for ring in self.sideband.values():
-            self._sideband_poll.register(ring.descriptor, select.POLLIN)
-        for ring in self._all():
-            self._poll.register(ring.descriptor, select.POLLIN)
+        self._room = self.size * len(cpus)  # bytes that may be collected between two drains
+        self._sideband_poll = _poll_of(self.sideband)
 
-    def wait(self, seconds: float, wake: int, bytes_per_second: float | None = None) -> None:
-        """Block for `seconds`, or until `wake` is readable or a ring is a quarter full.
+    def start_collecting(self) -> None:
+        threading.Thread(target=self._keep_collecting, daemon=True).start()
 
-        Given how fast a ring of samples can fill, those rings are emptied into memory by the clock
-        instead. That costs far less than a drain, and takes one wakeup for all CPUs and ranks.
+    def pace(self, bytes_per_second: float | None) -> None:
+        """Given how fast a ring can fill, collect by the clock; else when one is a quarter full.
+
+        The clock takes one wakeup for all CPUs and ranks.
         """
-        poll = self._sideband_poll if bytes_per_second else self._poll
-        poll.register(wake, select.POLLIN)
-        deadline = time.monotonic() + seconds
-        interval = _COLLECTED_AT * self.size / bytes_per_second if bytes_per_second else math.inf
-        while (left := deadline - time.monotonic()) > interval:
-            if poll.poll(seconds_to_multiple(interval) * 1000):
-                return
-            for cpu, ring in self.samples.items():
-                ring.compact(self.compactor, self._collected[cpu], ring.head())
-        poll.poll(max(left, 0) * 1000)
+        interval = _COLLECTED_AT * self.size / bytes_per_second if bytes_per_second else None
+        if interval != self._interval:
+            self._interval = interval
+            self._pace_changed.set()
 
-    def drain(self, with_samples: bool = True) -> Drained:
-        heads = {cpu: ring.head() for cpu, ring in self.samples.items() if with_samples}
-        now = sample_clock.now_ns()
+    def wait(self, seconds: float, wake: int, room: int) -> None:
+        """Block for `seconds`, or until `wake` is readable or a side-band ring is a quarter full.
+
+        From now on, samples stay in their rings once `room` bytes await the next drain.
+        """
+        self._room = room
+        self._sideband_poll.register(wake, select.POLLIN)
+        self._sideband_poll.poll(seconds * 1000)
+
+    def drain(self, with_samples: bool = True) -> tuple[Drained, Tally]:
+        with self._lock:
+            heads = self._heads() if with_samples else {}
+            now = sample_clock.now_ns()
+            self._collect(heads)
+            taken = [self._collected[cpu] for cpu in heads]
+            self._collected |= {cpu: bytearray() for cpu in heads}
+            tally = self.compactor.take_tally()
         sideband = [ring.drain() for ring in self.sideband.values()]
-        for cpu, head in heads.items():
-            self.samples[cpu].compact(self.compactor, self._collected[cpu], head)
-        samples = list(map(bytes, self._collected.values()))
-        self._collected = {cpu: bytearray() for cpu in self._collected}
-        return Drained(now, sideband, samples)
+        return Drained(now, sideband, list(map(bytes, taken))), tally
 
     def close(self) -> None:
-        for ring in self._all():
-            ring.close()
-            os.close(ring.descriptor)
-        self.samples.clear()
-        self.sideband.clear()
+        with self._lock:
+            for ring in self._all():
+                ring.close()
+                os.close(ring.descriptor)
+            self.samples.clear()
+            self.sideband.clear()
+
+    def _keep_collecting(self) -> None:
+        with self._lock:
+            poll = _poll_of(self.samples)
+        while self.samples:
+            if interval := self._interval:
+                self._pace_changed.wait(seconds_to_multiple(interval))
+                self._pace_changed.clear()
+            elif not poll.poll(_LONGEST_POLL):
+                continue
+            with self._lock:
+                if sum(map(len, self._collected.values())) < self._room:
+                    self._collect(self._heads())
+
+    def _heads(self) -> dict[int, int]:
+        return {cpu: ring.head() for cpu, ring in self.samples.items()}
+
+    def _collect(self, heads: dict[int, int]) -> None:
+        for cpu, head in heads.items():
+            self.samples[cpu].compact(self.compactor, self._collected[cpu], head)
 
     def _all(self) -> list[_Ring]:
         return [*self.samples.values(), *self.sideband.values()]
@@ -170,6 +204,13 @@ class Rings:
             self.close()
             return False
         return True
+
+
+def _poll_of(rings: dict[int, _Ring]) -> "select.poll":
+    poll = select.poll()
+    for ring in rings.values():
+        poll.register(ring.descriptor, select.POLLIN)
+    return poll
 
 
 class _NoRoom(Exception):

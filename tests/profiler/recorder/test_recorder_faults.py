@@ -148,6 +148,20 @@ def test_a_disk_that_fills(program, tmp_path):
     assert_holds_the_mark(tmp_path / "copy")
 
 
+def test_no_sample_is_lost_while_the_program_s_files_are_slow_to_open(program, tmp_path):
+    """The first drain opens them, and here takes several times as long as a ring takes to fill."""
+    recorder = (
+        "import time; from hpcprof.profiler.system.mapped_files import MappedFiles as Files\n"
+        "hold = Files._hold; Files._hold = lambda *given: time.sleep(0.2) or hold(*given)\n"
+        "from hpcprof.profiler.commands.main import main; main()"
+    )
+    command = [sys.executable, "-c", recorder, "record", "-o", tmp_path / "run", program, "rounds"]
+    subprocess.run(command, input=b"." * 6, stdout=subprocess.DEVNULL, check=True)
+    profile = read_profile(tmp_path / "run")
+    assert profile.runs.lost_samples[0] == 0
+    assert profile.sums.samples.sum() > 6 * ROUND_SECONDS * RATE / 3
+
+
 def test_samples_that_wait_in_the_rings_still_meet_their_process(program, tmp_path):
     """With the analysis stopped, the front's queue fills, and it leaves the rings alone."""
     # Small piles make sure that the late samples come in one of their own.
