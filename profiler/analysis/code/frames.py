@@ -54,6 +54,7 @@ class Frames:
                 size=size,
             )
         )
+        self._passes_call_on = cache(_passes_call_on)
         self._module_paths = {NONE: ""}  # by row
         self._file_row = cache(lambda path: builder.intern("files", path=path) if path else NONE)
         self._perf_maps: dict[int, PerfMap] = {}
@@ -117,8 +118,9 @@ class Frames:
         known = self._chains[binary]
         if new := sorted(set(addresses).difference(known)):
             module = self.module(binary.path, binary.build_id)
-            for address, found in zip(new, self._symbolizer.frames(binary, new), strict=True):
-                known[address] = self._chain(binary, module, address, found)
+            described = self._symbolizer.frames(binary, new), _symbol_sizes(binary, new)
+            for address, found, size in zip(new, *described, strict=True):
+                known[address] = self._chain(binary, module, address, found, size)
         return [known[address] for address in addresses]
 
     def _in_mapping(self, pid: int, mapping: Mapping | None, addresses: list[int]) -> list[Chain]:
@@ -131,7 +133,7 @@ class Frames:
             if not is_shim(binary.path):
                 return chains
             pairs = zip(linked, chains, strict=True)
-            return [() if _passes_call_on(binary, address) else chain for address, chain in pairs]
+            return [() if self._passes_call_on(binary, at) else chain for at, chain in pairs]
         if mapping.is_generated:
             return [(self._generated(pid, address),) for address in addresses]
         module, base = self.module(mapping.path, mapping.build_id), os.path.basename(mapping.path)
@@ -152,14 +154,18 @@ class Frames:
             self._perf_maps[pid] = PerfMap(path, self.live_since)
         return self._perf_maps[pid].name(address)
 
-    def _chain(self, binary: Binary, module: int, address: int, found: list[SourceFrame]) -> Chain:
+    def _chain(
+        self, binary: Binary, module: int, address: int, found: list[SourceFrame], size: int
+    ) -> Chain:
         chain = []
         for depth, source in enumerate(reversed(found or [SourceFrame("", "", "", 0)]), 1):
             if not (has_symbol := bool(source.function)):
                 start = (binary.function_bounds(address) or (address,))[0]
                 source = source._replace(function=f"{os.path.basename(binary.path)}+{start:#x}")
             shown = address if depth >= len(found) else 0
-            chain.append(self._frame(source, module, binary, address, shown, depth > 1, has_symbol))
+            chain.append(
+                self._frame(source, module, binary, address, shown, depth > 1, has_symbol, size)
+            )
         return tuple(chain)
 
     def _frame(
@@ -171,11 +177,11 @@ class Frames:
         shown_address: int,
         inlined: bool,
         has_symbol: bool = True,
+        size: int = NONE,
     ) -> int:
         name = source.function
         symbol = source.symbol if source.symbol != name else ""
-        size = _symbol_size(binary, address) if binary and not inlined else NONE
-        function = self._function_row(module, name, symbol, has_symbol, size)
+        function = self._function_row(module, name, symbol, has_symbol, NONE if inlined else size)
         role = classify(self._module_paths[module], name, source.file)
         facts = FrameFacts(
             function, name, source.file, source.line, inlined, binary, address, role, has_symbol
@@ -197,10 +203,10 @@ class Frames:
         return row
 
 
-def _symbol_size(binary: Binary, address: int) -> int:
+def _symbol_sizes(binary: Binary, addresses: list[int]) -> list[int]:
     symbols = binary.function_symbols
-    index = int(symbols.find([address % 2**64])[0])
-    return int(symbols.sizes[index]) if index >= 0 else NONE
+    indices = symbols.find([address % 2**64 for address in addresses]).tolist()
+    return [int(symbols.sizes[index]) if index >= 0 else NONE for index in indices]
 
 
 def _passes_call_on(shim: Binary, address: int) -> bool:

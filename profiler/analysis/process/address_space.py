@@ -1,11 +1,11 @@
 """The mappings of one process between two execs."""
 
 import bisect
-from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
-from sortedcontainers import SortedDict
 
 from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.code_map import CodeMap
@@ -13,10 +13,10 @@ from hpcprof.unwind.snapshots import Indices, Words
 
 ANONYMOUS = "//anon"
 _IN_MEMORY = (ANONYMOUS, "/memfd:", "[anon", "[heap]", "/dev/zero")
+_START, _END = attrgetter("start"), attrgetter("end")
 
 
-@dataclass(frozen=True, slots=True)
-class Mapping:
+class Mapping(NamedTuple):
     start: int
     end: int
     path: str
@@ -56,9 +56,7 @@ class AddressSpace:
     def __init__(self, pid: int, program: str, parent: "AddressSpace | None" = None) -> None:
         self.pid = pid
         self.program = program
-        self._mappings: SortedDict[int, Mapping] = (
-            parent._mappings.copy() if parent else SortedDict()
-        )
+        self._mappings: list[Mapping] = parent._mappings.copy() if parent else []  # by address
         self._code: Code | None = None
         self._compiled: dict[int, Mapping] = {}  # by start: parts of generated code that we know
         self._overwritten: list[tuple[int, Mapping]] = []  # with the time it happened, in order
@@ -68,9 +66,9 @@ class AddressSpace:
     @property
     def code(self) -> Code:
         if self._code is None:
-            code = [each for each in self._mappings.values() if each.executable]
+            code = [each for each in self._mappings if each.executable]
             for old in self._recent_generated.values():
-                at = bisect.bisect_left(code, old.end, key=lambda each: each.start)
+                at = bisect.bisect_left(code, old.end, key=_START)
                 if not at or code[at - 1].end <= old.start:
                     code.insert(at, old)
             self._code = Code(self.pid, _overlaid(code, self._compiled))
@@ -84,29 +82,32 @@ class AddressSpace:
         """Whether earlier samples would be misread once `new` is in place."""
         return any(
             old.executable and (old.path, old.bias, old.binary) != (new.path, new.bias, new.binary)
-            for old in self._overlapping(new)
+            for old in self._mappings[self._overlapping(new)]
             if (old.path != ANONYMOUS or new.path != ANONYMOUS) and not new.reloads(old)
         )
 
     def add(self, new: Mapping) -> None:
-        reloaded = [old for old in self._overlapping(new) if new.reloads(old)]
-        for mapping in (new, *reloaded):
-            self._place(mapping, new.since)
+        for old in self._place(new, new.since):
+            if old.executable and new.reloads(old):
+                self._place(old, new.since)
 
-    def _place(self, new: Mapping, time: int) -> None:
-        overlapping = self._overlapping(new)
+    def _place(self, new: Mapping, time: int) -> list[Mapping]:
+        """Returns the mappings that it overlaps."""
+        overlapping, pieces = self._mappings[place := self._overlapping(new)], [new]
         for old in overlapping:
-            del self._mappings[old.start]
             self._overwritten.append((time, old))
-            if old.executable and old.path == ANONYMOUS:
-                self._recent_generated.setdefault((old.start, old.end), old)
+            if old.executable:
+                self._code = None
+                if old.path == ANONYMOUS:
+                    self._recent_generated.setdefault((old.start, old.end), old)
             if old.start < new.start:
-                self._mappings[old.start] = replace(old, end=new.start)
+                pieces.insert(0, old._replace(end=new.start))
             if new.end < old.end:
-                self._mappings[new.end] = replace(old, start=new.end)
-        self._mappings[new.start] = new
-        if new.executable or any(old.executable for old in overlapping):
+                pieces.append(old._replace(start=new.end))
+        self._mappings[place] = pieces
+        if new.executable:
             self._code = None
+        return overlapping
 
     def mappings_at(self, times: Indices, addresses: Words) -> list[Mapping | None]:
         """What was mapped at each address at its time, which lies in the present batch."""
@@ -119,8 +120,8 @@ class AddressSpace:
         self._overwritten.clear()
 
     def _mapping_at(self, time: int, address: int) -> Mapping | None:
-        start = next(self._mappings.irange(maximum=address, reverse=True), None)
-        if start is None or address >= (present := self._mappings[start]).end:
+        after = bisect.bisect_right(self._mappings, address, key=_START)
+        if not after or address >= (present := self._mappings[after - 1]).end:
             return None
         if present.since <= time:
             return present
@@ -132,13 +133,9 @@ class AddressSpace:
         # The kernel reports a stack's growth only after the fault that caused it.
         return present if present.path == "[stack]" else None
 
-    def _overlapping(self, new: Mapping) -> list[Mapping]:
-        found = []
-        for start in self._mappings.irange(maximum=new.end - 1, reverse=True):
-            if self._mappings[start].end <= new.start:
-                break
-            found.append(self._mappings[start])
-        return found
+    def _overlapping(self, new: Mapping) -> slice:
+        first = bisect.bisect_right(self._mappings, new.start, key=_END)
+        return slice(first, bisect.bisect_left(self._mappings, new.end, first, key=_START))
 
 
 def _overlaid(code: list[Mapping], compiled: dict[int, Mapping]) -> list[Mapping]:
@@ -147,7 +144,7 @@ def _overlaid(code: list[Mapping], compiled: dict[int, Mapping]) -> list[Mapping
     for whole in code:
         for part in parts if whole.is_generated else ():
             if whole.start <= part.start and part.end <= whole.end:
-                pieces += [replace(whole, end=part.start), part]
-                whole = replace(whole, start=part.end)
+                pieces += [whole._replace(end=part.start), part]
+                whole = whole._replace(start=part.end)
         pieces.append(whole)
     return [piece for piece in pieces if piece.start < piece.end] if parts else code
