@@ -216,13 +216,19 @@ class SidebandParser:
 
 _PARSED = frozenset(RecordType) - {RecordType.SAMPLE, RecordType.SWITCH, RecordType.SWITCH_CPU_WIDE}
 PARSED_TYPES = frozenset(map(int, _PARSED))
+_MAPPINGS = frozenset({RecordType.MMAP.value, RecordType.MMAP2.value})
 
 
 def parse_records(data: Bytes, attr: EventAttr) -> Iterator[Sideband]:
-    """The side-band records among a ring's bytes, in the ring's order."""
+    """The side-band records among a ring's bytes, in the ring's order.
+
+    Mappings of data are left out: they are most of the records, and only a `Decoder` needs them.
+    """
     parser = SidebandParser(attr)
     header = struct.Struct(NATIVE + HEADER).unpack_from
     for offset in record_offsets(data)[0]:
-        kind, _, size = header(data, offset)
+        kind, misc, size = header(data, offset)
+        if misc & MMAP_DATA and kind in _MAPPINGS:
+            continue
         if kind in PARSED_TYPES and (parsed := parser.parse(data[offset : offset + size])):
             yield parsed

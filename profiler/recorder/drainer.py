@@ -10,7 +10,7 @@ from hpcprof.formats.perf.sideband import Sideband, parse_records
 from hpcprof.profiler.recorder.ranks import RankFinder
 from hpcprof.profiler.recorder.window import UsageMeter, Window
 from hpcprof.profiler.sampling.compaction import Tally
-from hpcprof.profiler.sampling.deferral.heap_copy import HeapCopier
+from hpcprof.profiler.sampling.deferral.heap_copy import HeapCopier, Writes
 from hpcprof.profiler.sampling.deferral.saved_state import StateSaver
 from hpcprof.profiler.sampling.protocol import Channel, DataMessage, Started
 from hpcprof.profiler.sampling.python.watcher import PythonWatcher
@@ -38,7 +38,10 @@ _BACKLOG_LIMIT = 96 << 20  # past this the rings fill, and the kernel counts wha
 _SHARE_OF_MEMORY_LIMIT = 16
 _INTERVAL, _SATURATED_INTERVAL = 0.02, 0.25  # seconds between drains
 _JUDGED_SECONDS = 0.1  # at least, or a moment's burst of threads would count as saturation
-_BUSY_HEAP = 400  # chunks a second; ten times as many would fill the log in two slow drains
+_CHUNKS_PER_DRAIN = 100  # of the heap log; ten times as many would fill it in two drains
+# Chunks a second. Copying more would take over 2% of a CPU, and within seconds the log is full and
+# the copy useless. So on saturated CPUs the copy waits for a calmer moment.
+_COPIED_HEAP = 100
 _LOAD_REST_RATIO = 500  # reading the CPU clock visits every thread's event on every CPU
 
 
@@ -128,9 +131,9 @@ class Drainer(threading.Thread):
         self._load = DutyCycled(self._read_load, _LOAD_REST_RATIO, math.inf)
         self._cpu_reading, self._busy_cpus = (started.time, 0.0), 0.0
         self._runnable = 0
-        self._finishing = self._is_oversubscribed = self._is_hurried = False
+        self._finishing = self._is_oversubscribed = self._is_copy_behind = False
         self._complete_until = self._decided = started.time
-        self._chunks = 0
+        self._chunks, self._chunk_rate = 0, 0.0
         self._wake = os.eventfd(0)
         self._backlog_limit = backlog_limit()
 
@@ -160,8 +163,11 @@ class Drainer(threading.Thread):
             self._sampler.close()
 
     def _wait(self) -> None:
-        is_slow = self._decision.is_saturated and not self._is_hurried
-        seconds = seconds_to_multiple(_SATURATED_INTERVAL) if is_slow else _INTERVAL
+        seconds = _INTERVAL
+        if self._decision.is_saturated:
+            # The analysis reads the heap log only as far as the samples have been drained.
+            due = max(_CHUNKS_PER_DRAIN / max(self._chunk_rate, 1), _INTERVAL)
+            seconds = min(seconds_to_multiple(_SATURATED_INTERVAL), due)
         seconds = min(seconds, self._window.seconds_to_change(self._elapsed()))
         self._sampler.wait(seconds, self._wake, self._room())
 
@@ -198,13 +204,13 @@ class Drainer(threading.Thread):
         self._sampler.obey(decision)
         self.is_spooling = decision.may_defer
         channel.shared.is_saturated = decision.is_saturated
-        if decision.defers:
+        # The analysis frees the chunks that it has read, so the copy must catch up first.
+        if decision.defers or (self._is_copy_behind and decision.may_defer):
             channel.gate.close(pid)
         else:
             channel.gate.open()
-        # The analysis reads the heap log only as far as the samples have been drained.
         chunks, self._chunks = self._chunks, self._heap.header().sequence
-        self._is_hurried = self._chunks - chunks > _BUSY_HEAP * seconds
+        self._chunk_rate = (self._chunks - chunks) / seconds
 
     def _read_load(self) -> None:
         (then, before), now = self._cpu_reading, sample_clock.now_ns()
@@ -251,6 +257,10 @@ class Drainer(threading.Thread):
         )
         # A container's files may become unreadable when it ends, even those that are held open.
         self.is_spooling &= not any(held.root for held in message.files)
-        heap = self._heap.changes(last) if self.is_spooling else None
+        heap = self._copy_heap(last) if self.is_spooling else None
         self.is_spooling = heap is not None
         self._analysis.sender.send(message, sideband + samples, heap, decision.is_saturated)
+
+    def _copy_heap(self, last: bool) -> Writes | None:
+        self._is_copy_behind = self._decision.defers and self._chunk_rate > _COPIED_HEAP
+        return self._heap.postponement() if self._is_copy_behind else self._heap.changes(last)

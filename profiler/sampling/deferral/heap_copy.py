@@ -44,7 +44,9 @@ class HeapCopier:
         self._python_end = 0  # at the last copy
         self._python_checksums: dict[int, int] = {}  # of each page as last copied, by offset
         self._python_review = DutyCycled(lambda: self._python_pages(0), _REST_RATIO, math.inf)
-        self._cycle_clock = bool(self.header().cycle_clock)
+        self._copied_header = self.header()
+        self._copied_until = self._copied_header.origin_tick
+        self._cycle_clock = bool(self._copied_header.cycle_clock)
 
     def header(self) -> abi.Header:
         size = ctypes.sizeof(abi.Header)
@@ -75,8 +77,10 @@ class HeapCopier:
 
     def changes(self, last: bool) -> Writes | None:
         """What was written since the last call. None if the copy cannot be carried on."""
+        self._copied_until, _ = self.clocks()
         writes = self._new_words()
-        header = self.header()  # after the chunks, so that it counts every node that they name
+        # After the chunks, so that it counts every node that they name.
+        self._copied_header = header = self.header()
         if header.gap or header.nodes_returned or header.sequence >= abi.CHUNKS:
             return None
         writes += self._new_nodes(min(header.node_count + 1, abi.NODES))
@@ -88,6 +92,15 @@ class HeapCopier:
             self._regions_due = time.monotonic() + _REGIONS_INTERVAL
             writes.append((abi.REGIONS_OFFSET, self.regions()))
         return [*writes, *self._python_records(header, last), (0, bytes(header))]
+
+    def postponement(self) -> Writes:
+        """In place of `changes`, while the analysis frees no chunk: mark the rest as a gap.
+
+        The next `changes` fills it. If there is none, later samples get no names, not wrong ones.
+        """
+        self._count_open_chunks(self._chunk_table())
+        self._copied_header.gap = self._copied_until
+        return [(0, bytes(self._copied_header))]
 
     def _new_nodes(self, count: int) -> Writes:
         """A node is counted before it is filled in, and its thread may be off its CPU for long."""
@@ -122,9 +135,12 @@ class HeapCopier:
                 writes.append((abi.PYTHON_OFFSET + at, page))
         return writes
 
-    def _new_words(self) -> Writes:
+    def _chunk_table(self) -> bytes:
         count = len(self._read(abi.TAKEN_OFFSET, abi.CHUNKS).rstrip(b"\0"))
-        writes, table = [], self._read(abi.CHUNKS_OFFSET, count * _CHUNK.size)
+        return self._read(abi.CHUNKS_OFFSET, count * _CHUNK.size)
+
+    def _new_words(self) -> Writes:
+        writes, table = [], self._chunk_table()
         self._count_open_chunks(table)
         for index, chunk in enumerate(_CHUNK.iter_unpack(table)):
             before, place = self._chunks.get(index), chunk[_SEQUENCE]

@@ -98,6 +98,30 @@ def test_report_finishes_a_killed_recording_with_its_blocks_named(build, tmp_pat
         assert named_share(profile, "remapped.c", f"long *{name} =") > 0.1
 
 
+@pytest.mark.parametrize("calms_down", [False, True])
+def test_a_kill_while_the_heap_s_copy_waits_leaves_a_counted_gap(build, tmp_path, calms_down):
+    """From the third drain on, any heap counts as busy. The recorder is killed at the seventh."""
+    recorder = f"""if True:
+        import itertools, os, signal
+        from hpcprof.profiler.commands.main import main
+        from hpcprof.profiler.recorder import drainer
+        drains, copy = itertools.count(), drainer.Drainer._copy_heap
+        def copy_heap(self, last):
+            drain = next(drains) if self._decision.is_saturated else 0
+            if drain == 6:
+                os.killpg(0, signal.SIGKILL)
+            drainer._COPIED_HEAP = -1 if 2 <= drain < {4 if calms_down else 6} else 1e9
+            return copy(self, last)
+        drainer.Drainer._copy_heap, drainer.own_cpus = copy_heap, lambda: 0.01
+        main()
+    """
+    command = "record", "-o", (profile := tmp_path / "p"), build("remapped.c")
+    subprocess.run([sys.executable, "-c", recorder, *command], process_group=0)
+    named = sum(named_share(profile, "remapped.c", f"long *{it} =") for it in ("kept", "brief"))
+    assert read_profile(profile).runs.heap_gaps[0] == (not calms_down)
+    assert named > 0.7 if calms_down else 0.05 < named < 0.7
+
+
 @pytest.fixture(scope="module")
 def native(build):
     return build("python/native.c", "-shared", "-fPIC", "-fopenmp")
