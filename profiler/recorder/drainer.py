@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from hpcprof.formats.perf.sideband import Sideband, parse_records
+from hpcprof.profiler.recorder.placement import Placement
 from hpcprof.profiler.recorder.ranks import RankFinder
 from hpcprof.profiler.recorder.window import UsageMeter, Window
 from hpcprof.profiler.sampling.compaction import Tally
@@ -124,6 +125,7 @@ class Drainer(threading.Thread):
         self._python = PythonWatcher()
         self._heap = HeapCopier(analysis.log.descriptor)
         self._saver = StateSaver()
+        self._placement = Placement(analysis.pid)
         self._setting = Setting(min(own_cpus(), usage.limit.cpus or math.inf), sampler.levels)
         self._decision = Decision(first_level(sampler.levels))
         self._has_larger_copy = _has_larger_copy(started)
@@ -159,6 +161,7 @@ class Drainer(threading.Thread):
                 self._control(now)
             if creator_waits:
                 log.release_creator()
+        self._placement.avoid(set())
         if sender.broken:
             self._sampler.close()
 
@@ -209,6 +212,8 @@ class Drainer(threading.Thread):
             channel.gate.close(pid)
         else:
             channel.gate.open()
+        if channel.shared.may_be_placed:
+            self._placement.avoid(set() if decision.is_saturated else tallies[-1].cpus)
         chunks, self._chunks = self._chunks, self._heap.header().sequence
         self._chunk_rate = (self._chunks - chunks) / seconds
 

@@ -40,6 +40,7 @@ class Tally(NamedTuple):
     deep_samples: int = 0  # of the timer's, whose stack goes on beyond the copy
     ips: tuple[tuple[int, int], ...] = ()  # a few of the sampled processes and instructions
     threads: frozenset[int] = frozenset()  # those that the timer sampled
+    cpus: frozenset[int] = frozenset()  # those with any samples, where that is known
 
 
 class _Layout(NamedTuple):

@@ -158,11 +158,11 @@ class Rings:
             heads = self._heads() if with_samples else {}
             now = sample_clock.now_ns()
             self._collect(heads)
-            taken = [self._collected[cpu] for cpu in heads]
+            taken = {cpu: self._collected[cpu] for cpu in heads}
             self._collected |= {cpu: bytearray() for cpu in heads}
-            tally = self.compactor.take_tally()
+            tally = self.compactor.take_tally()._replace(cpus=frozenset(filter(taken.get, taken)))
         sideband = [ring.drain() for ring in self.sideband.values()]
-        return Drained(now, sideband, list(map(bytes, taken))), tally
+        return Drained(now, sideband, list(map(bytes, taken.values()))), tally
 
     def close(self) -> None:
         with self._lock:

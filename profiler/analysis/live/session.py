@@ -81,6 +81,7 @@ def analyse(
         intake = Intake(receiver, started, heap, binaries)
         intake.start()
         recording = Recording(origin, started, heap, binaries, output)
+        allowed, shared.may_be_placed = os.sched_getaffinity(0), True
         # An early first batch starts the loading of symbols, and the reading of deep stacks.
         # After a wait it would only make code seem hot that is not so in the whole backlog.
         is_late = sample_clock.now_ns() - started.time > _SECOND
@@ -92,6 +93,7 @@ def analyse(
             if shared.is_saturated:
                 seconds = seconds_to_multiple(_SATURATED_BATCH_SECONDS, _AFTER_DRAIN)
             if pending.is_last:
+                os.sched_setaffinity(0, allowed)  # ceilings are measured on all of them
                 recording.finish(intake.ended)
                 shared.samples, shared.wall_seconds = recording.samples, recording.wall_seconds
                 return

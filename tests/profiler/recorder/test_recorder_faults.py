@@ -148,6 +148,17 @@ def test_a_disk_that_fills(program, tmp_path):
     assert_holds_the_mark(tmp_path / "copy")
 
 
+def test_the_analysis_keeps_off_the_program_s_cpu_until_that_is_idle(program, tmp_path):
+    if len(allowed := os.sched_getaffinity(0)) < 2:
+        pytest.skip("there is only one CPU")
+    run, own = Run(program, tmp_path), {min(allowed)}
+    os.sched_setaffinity(run.program, own)
+    wait_until(lambda: run.work(".") or os.sched_getaffinity(run.analysis) == allowed - own)
+    wait_until(lambda: os.sched_getaffinity(run.analysis) == allowed)
+    assert os.sched_getaffinity(run.program) == own
+    run.end()
+
+
 def test_no_sample_is_lost_while_the_program_s_files_are_slow_to_open(program, tmp_path):
     """The first drain opens them, and here takes several times as long as a ring takes to fill."""
     recorder = (
