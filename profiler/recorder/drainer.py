@@ -213,7 +213,8 @@ class Drainer(threading.Thread):
         else:
             channel.gate.open()
         if channel.shared.may_be_placed:
-            self._placement.avoid(set() if decision.is_saturated else tallies[-1].cpus)
+            is_moot = decision.is_saturated or sender.broken
+            self._placement.avoid(set() if is_moot else tallies[-1].cpus)
         chunks, self._chunks = self._chunks, self._heap.header().sequence
         self._chunk_rate = (self._chunks - chunks) / seconds
 
@@ -267,5 +268,7 @@ class Drainer(threading.Thread):
         self._analysis.sender.send(message, sideband + samples, heap, decision.is_saturated)
 
     def _copy_heap(self, last: bool) -> Writes | None:
-        self._is_copy_behind = self._decision.defers and self._chunk_rate > _COPIED_HEAP
+        has_memory = self._backlog_limit == _BACKLOG_LIMIT  # to copy a whole log at once
+        can_wait = self._decision.defers and has_memory and not last
+        self._is_copy_behind = can_wait and self._chunk_rate > _COPIED_HEAP
         return self._heap.postponement() if self._is_copy_behind else self._heap.changes(last)

@@ -113,6 +113,7 @@ def test_a_kill_while_the_heap_s_copy_waits_leaves_a_counted_gap(build, tmp_path
             drainer._COPIED_HEAP = -1 if 2 <= drain < {4 if calms_down else 6} else 1e9
             return copy(self, last)
         drainer.Drainer._copy_heap, drainer.own_cpus = copy_heap, lambda: 0.01
+        drainer.memory_limit = lambda: None
         main()
     """
     command = "record", "-o", (profile := tmp_path / "p"), build("remapped.c")
