@@ -1,29 +1,34 @@
-"""Programs with a thread or rank on every CPU, and some that leave one free, beside perf.
+"""Programs with a thread, rank or job on every CPU, beside perf.
 
 Slowdown is the program's own wall time over its bare one. Beside is the CPU time that a
 profiler's processes take while the program runs, as a share of one CPU; unlike wall time, it
-hardly depends on the machine's other load. Wait is from the program's end to the recorder's. To a
-report is from launch to the default report, less the bare time; perf reports on one rank only.
-Medians of runs that take turns; runs of a minute, and `perf report`, are made once.
+hardly depends on the machine's other load. Wait is from the program's end to the recorder's; perf
+ends only at a whole second of its run. To a report is from launch to the default report, less the
+bare time; perf reports on one rank only. The spool is that of all ranks, at its largest.
+Medians of runs that take turns; runs of about a minute, and `perf report`, are made once.
 BENCHMARK_SECONDS sets the lengths of the runs, and BENCHMARK_ONLY picks programs by a word.
 """
 
+import contextlib
 import os
 import shutil
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import NamedTuple
 
 from benchmarks.harness import HPCPROF, PROGRAMS, ROUNDS, SCRATCH, build, heading, medians, row, run
+from benchmarks.heap import short_compiles
 from benchmarks.recording import PERF_RECORD, PERF_REPORT
 from hpcprof.profiler.loading.inputs import open_profile
 
 CPUS = len(os.sched_getaffinity(0))
-LENGTHS = [float(each) for each in os.environ.get("BENCHMARK_SECONDS", "2 60").split()]
+LENGTHS = [float(each) for each in os.environ.get("BENCHMARK_SECONDS", "2 55").split()]
+LONG = 30  # seconds
 PROFILE, TIMED = SCRATCH / "full.hpcprof", SCRATCH / "timed"
 MPIRUN = ("mpirun", "--allow-run-as-root", "--use-hwthread-cpus", "-np", CPUS)
-PATIENCE = 10  # seconds, after which `perf report` is stopped
+PATIENCE = 12  # seconds, after which `perf report` is stopped
 _LAMMPS = ("lmp", "-in", PROGRAMS / "melt.lmp", "-log", "none", "-screen", "none")
 
 
@@ -31,6 +36,7 @@ class Workload(NamedTuple):
     command: object  # given an amount of work
     trial: int = 0  # an amount from which to scale to a length; 0 if its length is fixed
     launcher: tuple = ()
+    is_real: bool = True  # only these get long runs
 
 
 class Timing(NamedTuple):
@@ -50,20 +56,9 @@ def workloads():
         "GraphicsMagick, OpenMP": Workload(
             lambda n: [*threads, "gm", "benchmark", "-iterations", n, "convert", *picture], 8
         ),
-        "a barrier every 100 µs": Workload(lambda n: [barriers, n, steps], 10_000),
-        "make, short compiles": Workload(
-            lambda _: ["make", "-srB", f"-j{CPUS}", "-f", _makefile()]
-        ),
-        "g++": Workload(lambda _: ["g++", "-O2", "-c", PROGRAMS / "templates.cpp", "-o", "t.o"]),
-        "python3": Workload(lambda _: ["/usr/bin/python3", PROGRAMS / "records.py"]),
+        "a barrier every 100 µs": Workload(lambda n: [barriers, n, steps], 10_000, is_real=False),
+        "make, short compiles": Workload(lambda _: short_compiles()),
     }
-
-
-def _makefile():
-    objects = " ".join(f"{number}.o" for number in range(40 * CPUS))
-    rule = f"gcc -O2 -g -fopenmp -c {PROGRAMS / 'switching.c'} -o $@"
-    (path := SCRATCH / "short.make").write_text(f"all: {objects}\n%.o:\n\t{rule}\n")
-    return path
 
 
 def timed(launcher, profiler, command):
@@ -77,10 +72,18 @@ def timed(launcher, profiler, command):
 
 def ours(launcher, command):
     shutil.rmtree(PROFILE) if PROFILE.is_dir() else PROFILE.unlink(missing_ok=True)
-    timing = timed(launcher, [HPCPROF, "record", "-o", PROFILE, "--"], command)
+    spool = 0
+    with ThreadPoolExecutor(1) as pool:
+        recording = pool.submit(timed, launcher, [HPCPROF, "record", "-o", PROFILE, "--"], command)
+        while wait([recording], 0.25).not_done:
+            with contextlib.suppress(FileNotFoundError):
+                files = (*SCRATCH.glob("*.spool"), *PROFILE.glob("*.spool"))
+                spool = max(spool, sum(each.stat().st_size for each in files))
+    timing = recording.result()
     report, profile = run(HPCPROF, "report", PROFILE).seconds, open_profile(str(PROFILE))
     lost = profile.runs.lost_samples.sum() + profile.runs.heap_gaps.sum()
-    return *timing._replace(whole=timing.whole + report), profile.rates.frequency.min(), lost
+    rate = profile.rates.frequency.min()
+    return *timing._replace(whole=timing.whole + report), rate, lost, spool / 2**20
 
 
 def perf(launcher, command):
@@ -106,13 +109,14 @@ def compare(name, launcher, command, rounds):
         ours=partial(ours, launcher, command),
         perf=partial(perf, launcher, command),
     )
-    *figures, rate, lost = found["ours"]
+    *figures, rate, lost, spool = found["ours"]
     bare, mine, theirs = Timing(*found["bare"]), Timing(*figures), Timing(*found["perf"])
     reported = perf_report()
     row(
         *(name, f"{bare.own:.1f}", f"{mine.own / bare.own:.2f}", f"{theirs.own / bare.own:.2f}"),
         *(f"{mine.beside:.1%}", f"{theirs.beside:.1%}", f"{rate:.0f}", f"{lost:.0f}"),
-        *(f"{mine.wait:.1f}", f"{mine.whole - bare.whole:.1f}"),
+        *(f"{spool:.1f}", f"{mine.wait:.1f}", f"{theirs.wait:.1f}"),
+        f"{mine.whole - bare.whole:.1f}",
         f"{'over ' * (reported >= PATIENCE)}{theirs.whole + reported - bare.whole:.1f}",
     )
 
@@ -120,15 +124,17 @@ def compare(name, launcher, command, rounds):
 def main():
     heading(
         *("program", "bare s", "slowdown", "perf's", "beside", "perf's", "lowest Hz", "lost"),
-        *("wait s", "to a report s", "perf's"),
+        *("spool MiB", "wait s", "perf's", "to a report s", "perf's"),
     )
-    for name, (command, trial, launcher) in workloads().items():
+    for name, (command, trial, launcher, is_real) in workloads().items():
         if os.environ.get("BENCHMARK_ONLY", "") not in name:
             continue
         if not trial:
             compare(name, launcher, command(0), ROUNDS)
             continue
-        once, twice = (timed(launcher, [], command(trial * n)).own for n in (1, 2))
+        once, thrice = (timed(launcher, [], command(trial * n)).own for n in (1, 3))
+        each = max((thrice - once) / 2, once / 4)  # seconds for a trial's work, without the start
         for seconds in LENGTHS:
-            work = max(1, round(trial * (1 + (seconds - once) / max(twice - once, once / 4))))
-            compare(name, launcher, command(work), ROUNDS if seconds < 30 else 1)
+            if seconds < LONG or is_real:
+                work = max(1, round(trial * (1 + (seconds - once) / each)))
+                compare(name, launcher, command(work), ROUNDS if seconds < LONG else 1)
