@@ -1,14 +1,13 @@
 """The rates of the `loops` view against callgrind's instruction counts, on the corpus.
 
 A loop's true iterations are the count of its header, and its true operations the
-sum over its instructions. Both are divided by the row's own seconds. Only the program's own binary
-is compared, since libraries choose other code under valgrind. It needs valgrind, and keeps each
-program's counts beside its build.
+sum over its instructions. Both are divided by the row's own seconds. Libraries that choose other
+code under valgrind are left out. It needs valgrind. Counting takes about a minute for each program,
+so the counts are kept beside its build.
 """
 
-import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ from hpcprof.unwind.instructions.arithmetic import arithmetic
 from hpcprof.unwind.instructions.function import locate
 
 CLOSE = 0.15
+DISPATCHES = re.compile(r"/lib(c|m|mvec|openblas.*)[.-]")  # they choose their code by the CPU
 UNREPEATABLE = ("minisat",)  # it stops at a limit of CPU time
 
 
@@ -36,7 +36,7 @@ class Compared(NamedTuple):
 
 
 def instruction_counts(command, kept):
-    """By linked address: how often each instruction of the program's own binary ran."""
+    """By module and linked address: how often each instruction ran."""
     if not kept.exists():
         options = (
             "--dump-instr=yes",
@@ -47,25 +47,26 @@ def instruction_counts(command, kept):
         partial = kept.with_suffix(".partial")
         run("valgrind", "--tool=callgrind", f"--callgrind-out-file={partial}", *options, *command)
         partial.rename(kept)
-    counts, is_own, is_inclusive = Counter(), False, False
+    counts, module, is_inclusive = defaultdict(Counter), "", False
     for line in kept.read_text(errors="replace").splitlines():
         if line.startswith("ob="):
-            is_own = line[3:] == os.path.realpath(command[0])
-        elif (cost := re.fullmatch(r"(0x\w+) (\d+)", line)) and is_own and not is_inclusive:
-            counts[int(cost[1], 16)] += int(cost[2])
+            module = line[3:]
+        elif (cost := re.fullmatch(r"(0x\w+) (\d+)", line)) and not is_inclusive:
+            counts[module][int(cost[1], 16)] += int(cost[2])
         is_inclusive = line.startswith("calls=")
     return counts
 
 
-def compare(path, program, counts):
-    """Each row of a profile's loops that lies in the program's own binary."""
-    profile, binary = read_profile(Path(path)), Binary.open(str(program))
+def compare(path, by_module):
+    """Each row of a profile's loops whose code is the same under valgrind."""
+    profile = read_profile(Path(path))
     query = Query(profile)
     for nest in LoopNests(query).rows:
         where = f"{query.code.function(nest.frame)}:{nest.first_line}"
         module = profile.functions.module[profile.frames.function[nest.head]]
-        if profile.modules.path[module] != os.path.realpath(program):
+        if DISPATCHES.search(file := profile.modules.path[module]):
             continue
+        counts, binary = by_module[file], Binary.open(file)
         code = profile.nest_code.take(np.flatnonzero(profile.nest_code.head == nest.head))
         spans = map(range, code.start.tolist(), code.end.tolist())
         ran = {address: counts[address] for span in spans for address in span if address in counts}
@@ -74,9 +75,14 @@ def compare(path, program, counts):
             continue
         function, closing = locate(binary, int(profile.frames.address[nest.head]))
         forest, flops = Forest(function), 0
-        header = forest.spans[forest.loop_of[forest.block_at(closing)].header]
-        # Callgrind adds the count of a PLT's jump to that of the call.
-        iterations = min(counts[function.address(index)] for index in header)
+        loop = forest.loop_of[forest.block_at(closing)]
+        # Callgrind adds the count of a PLT's jump to that of the call. A loop with two ways in may
+        # pass by its header.
+        iterations = max(
+            min(counts[function.address(index)] for index in forest.spans[block])
+            for block in loop.own
+            if forest.always_runs(block, loop)
+        )
         for address, count in ran.items():
             text = function.instruction(function.index(address)).text
             flops += count * arithmetic(binary.architecture, text).flops
@@ -100,9 +106,9 @@ def summarise(name, loops):
 
 
 def main():
-    heading("program", "in its own loops", "with a rate", "within 15%", "worst factor")
+    heading("program", "in loops", "with a rate", "within 15%", "worst factor")
     for name in (each for each in PROGRAMS if each not in UNREPEATABLE):
         command, profile = built(name).command, SCRATCH / f"{name}.hpcprof"
         counts = instruction_counts(command, Path(command[0]).with_name("callgrind.out"))
         run(HPCPROF, "record", "-o", profile, "--", *command)
-        summarise(name, list(compare(profile, command[0], counts)))
+        summarise(name, list(compare(profile, counts)))

@@ -128,6 +128,8 @@ def _reason(loop: LoopNest) -> str | None:
         return "reduction"
     if loop.limit is not Limit.CORE or (loop.chain and loop.chain.kind != "reduction"):
         return None
+    if loop.is_guessed or (loop.bounds and not loop.nearness):
+        return None  # its time goes into what vectors do not shorten, such as mispredictions
     if loop.is_vectorized:
         can_widen = loop.vector_bits < min(loop.cpu_vector_bits or 0, _PREFERRED_BITS)
         return "narrow" if can_widen and level and not _WIDE_TARGET.search(loop.flags) else None

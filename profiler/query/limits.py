@@ -16,6 +16,13 @@ from hpcprof.profiler.query.loop_figures import (
 NEAR = 0.4  # of a ceiling; below all of them by more, something else holds the loop back
 _MOSTLY = 0.5
 _WAITING = 0.35  # of a loop's time, sampled at its scattered accesses
+# Of a loop's time, sampled at accesses beyond L2. Loops whose rates show them to be held back by
+# the core have under 0.6; those with under 0.25 are at the core's bound if they are at any.
+_SELDOM, _STALLED = 0.25, 0.6
+_SHORT_RUN, _LONG_RUN = (
+    1024,
+    16 << 10,
+)  # bytes of a sweep; a prefetcher needs some lines to start
 _IN_ORDER = 4  # times the speed of random loads
 _MINOR_CALLS = 0.25
 _FEW_MISSES = 0.002  # of the loads that a PMU sampled
@@ -46,7 +53,9 @@ def _gathers_too_fast(nest: LoopNest, ceilings: Ceilings) -> bool:
 def _with_verdict(nest: LoopNest) -> LoopNest:
     bounds = _bounds(nest, nest.ceilings) if nest.ceilings else {}
     limit = _limit(nest, bounds)
-    return replace(nest, limit=limit, bounds=bounds, nearness=bounds.get(limit))
+    is_unmodelled = limit is Limit.CORE and bounds.get(limit, 0) < NEAR  # as branches are
+    nearness = None if is_unmodelled else bounds.get(limit)
+    return replace(nest, limit=limit, bounds=bounds, nearness=nearness)
 
 
 def peak_flops(ceilings: Ceilings, lanes: int) -> float:
@@ -65,21 +74,61 @@ def _limit(nest: LoopNest, bounds: dict[Limit, float]) -> Limit:
     bound = others.get(nearest, 0)
     if waited >= _WAITING and waited > bound - 0.2:
         return Limit.LATENCY
-    if nest.call_seconds > _MINOR_CALLS * nest.seconds or nest.atomics:
+    if nest.atomics:
         return Limit.UNKNOWN
-    if bound >= NEAR:
+    if nest.mathematics_seconds > _MOSTLY * nest.user_seconds:
+        return Limit.CORE
+    if nest.copy_seconds > _STALLED * nest.user_seconds:
+        return Limit.BANDWIDTH
+    if bound >= NEAR and nest.unseen_seconds <= _MINOR_CALLS * nest.seconds:
         # The bound of the core is a model's, whereas that of bandwidth was measured.
         return Limit.BANDWIDTH if others.get(Limit.BANDWIDTH, 0) >= 0.75 * bound else nearest
-    if (
-        nest.ceilings
-        and not bounds
-        and nest.trips
-        and not nest.is_guessed
-        and _stays_in_cache(nest)
-    ):
-        chain, core = _chain_seconds(nest), _core_seconds(nest, nest.ceilings)
-        return Limit.DEPENDENCY if chain > core else Limit.CORE
-    return Limit.UNKNOWN
+    return _by_samples(nest, nest.ceilings, bounds) if nest.ceilings else Limit.UNKNOWN
+
+
+def _by_samples(nest: LoopNest, ceilings: Ceilings, bounds: dict[Limit, float]) -> Limit:
+    """The limit of a loop with no rate, or far from all ceilings, by where its samples fall."""
+    need = needs(nest, ceilings)
+    work, whole = max(need[Limit.CORE], need[Limit.DEPENDENCY]), nest.user_seconds
+    streams = [it for it in nest.arrays if _is_far(it, nest) and _is_followed(it)]
+    if sum(it.seconds for it in streams) > _STALLED * whole and not _is_shared(nest):
+        run = (nest.trips or 0) * max(each.line_bytes / each.streams for each in streams)
+        if bounds:
+            is_slow = bounds.get(Limit.BANDWIDTH, 1) < NEAR / 2
+            return Limit.LATENCY if is_slow and 0 < run <= _SHORT_RUN else Limit.UNKNOWN
+        is_plain = run >= _LONG_RUN and nest.branches < 0.5 and need[Limit.BANDWIDTH] >= work
+        return Limit.BANDWIDTH if is_plain else Limit.UNKNOWN
+    is_counted = not bounds and nest.trips and not nest.is_guessed
+    if is_counted and nest.call_seconds <= _MINOR_CALLS * nest.seconds and _stays_in_cache(nest):
+        return Limit.DEPENDENCY if need[Limit.DEPENDENCY] > need[Limit.CORE] else Limit.CORE
+    if bounds:
+        is_other = max(bounds.get(it, 0) for it in (Limit.BANDWIDTH, Limit.DEPENDENCY)) >= NEAR
+    else:
+        rival = max(need[Limit.BANDWIDTH] / 0.75, need[Limit.DEPENDENCY])
+        is_other = rival > need[Limit.CORE] * (not nest.is_guessed)
+    return Limit.CORE if _seldom_waits(nest) and not is_other else Limit.UNKNOWN
+
+
+def _seldom_waits(nest: LoopNest) -> bool:
+    """Whether its samples rule memory out, since one that waits for a load falls at that load."""
+    whole = nest.user_seconds
+    if nest.stalled_seconds is None or nest.unseen_seconds > _MOSTLY * whole:
+        return False
+    # A sample may land too far after a scattered load to be counted for it.
+    if not all(_is_followed(it) or (it.level == CACHE and not it.stride) for it in nest.arrays):
+        return False
+    written = sum(it.seconds for it in nest.arrays if it.stores and nest.threads > 1)
+    at_arrays = sum(each.seconds for each in nest.arrays)
+    return max(nest.stalled_seconds, written) <= _SELDOM * whole and at_arrays <= _MOSTLY * whole
+
+
+def _is_far(array: LoopArray, nest: LoopNest) -> bool:
+    return array.level in (LAST_CACHE, MEMORY) and not _hits(nest)
+
+
+def _is_shared(nest: LoopNest) -> bool:
+    """Whether threads may store to the same lines."""
+    return nest.threads > 1 and any(it.stores and not it.pattern.is_steady for it in nest.arrays)
 
 
 def _hits(nest: LoopNest) -> bool:
@@ -88,11 +137,7 @@ def _hits(nest: LoopNest) -> bool:
 
 def _scattered(nest: LoopNest) -> list[LoopArray]:
     """The arrays beyond L2 that no prefetcher can follow."""
-    return [
-        each
-        for each in nest.arrays
-        if each.level in (LAST_CACHE, MEMORY) and not _is_followed(each) and not _hits(nest)
-    ]
+    return [each for each in nest.arrays if _is_far(each, nest) and not _is_followed(each)]
 
 
 def _is_followed(array: LoopArray) -> bool:
@@ -103,15 +148,12 @@ def _is_followed(array: LoopArray) -> bool:
 
 def _stays_in_cache(nest: LoopNest) -> bool:
     """Whether its data fit in L2, and are not used in the ways that make even those slow."""
-    is_shared = nest.threads > 1 and any(
-        each.stores and not each.pattern.is_steady for each in nest.arrays
-    )
     is_plain = all(
         (each.level == CACHE or _hits(nest)) and _is_followed(each)
         for each in nest.arrays
         if each.pattern is not Pattern.FIXED
     )
-    return is_plain and not is_shared
+    return is_plain and not _is_shared(nest)
 
 
 def _bounds(nest: LoopNest, ceilings: Ceilings) -> dict[Limit, float]:

@@ -98,6 +98,9 @@ class LoopNest:
     samples: int = 0
     kernel_seconds: float = 0
     call_seconds: float = 0
+    mathematics_seconds: float = 0  # the part of that in functions such as `exp`
+    copy_seconds: float = 0  # and that at the `rep` of memcpy or memset, in data beyond L2
+    stalled_seconds: float | None = None  # at accesses that may miss L2, callees' included
     threads: int = 1
     iterations_per_second: float | None = None
     bytes_per_second: float | None = None
@@ -129,6 +132,11 @@ class LoopNest:
     @property
     def is_vectorized(self) -> bool:
         return self.vector_bits > self.element_bits
+
+    @property
+    def unseen_seconds(self) -> float:
+        """In callees that may sweep arrays of their own, as the maths library does not."""
+        return self.call_seconds - self.mathematics_seconds
 
     @property
     def user_seconds(self) -> float:

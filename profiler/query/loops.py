@@ -10,6 +10,7 @@ import numpy as np
 from hpcprof.formats.columns.grouping import lookup, remap, rows_by_value, sum_by
 from hpcprof.formats.columns.table import NONE, Array, Table
 from hpcprof.formats.profile.loop_schema import CALL_DEPTH
+from hpcprof.formats.profile.schema import Role
 from hpcprof.profiler.presentation.figures import known
 from hpcprof.profiler.query.accesses import TouchIndex
 from hpcprof.profiler.query.ceilings import Ceilings, ceilings_for
@@ -52,15 +53,27 @@ class LoopNests:
         nests = np.where(self._is_work & query.is_time, nests[contexts], NONE)
         self._seconds = seconds = query.values / 1e9 * query.is_time
         in_calls = is_callee[contexts] & ~self._in_kernel
-        unseen = in_calls & ~query.code.is_mathematics[contexts]  # which sweeps no arrays
-        self._unseen_seconds = sum_by(nests, seconds * unseen, count)
-        totals, kernel, calls = (
-            sum_by(nests, seconds * kept, count)[:-1] for kept in (True, self._in_kernel, in_calls)
-        )
+        self._computes = query.code.is_mathematics[contexts]
+        may_miss = (query.sums.site != NONE) & ~query.residency.of_sums
+        sites = self._profile.sites
+        # The C library keeps `rep` for thousands of bytes; a compiler also uses it for hundreds.
+        is_string = np.array([each.startswith("rep") for each in sites.instruction], bool)
+        in_library = query.code.contexts_with(Role.LANGUAGE)[contexts]
+        self._copies = may_miss & in_library & lookup(is_string, query.sums.site, False)
+        parts = {
+            "seconds": True,
+            "kernel_seconds": self._in_kernel,
+            "call_seconds": in_calls,
+            "mathematics_seconds": in_calls & self._computes,
+            "copy_seconds": in_calls & self._copies,
+            "stalled_seconds": may_miss & ~self._in_kernel & ~self._computes,
+        }
+        times = {name: sum_by(nests, seconds * kept, count)[:-1] for name, kept in parts.items()}
+        totals = times["seconds"]
         samples = sum_by(nests, query.samples, count)
         order = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
         self.rows: list[LoopNest] = [
-            self._nest(n, float(totals[n]), float(kernel[n]), float(calls[n]), int(samples[n]))
+            self._nest(n, {name: it.item(n) for name, it in times.items()}, int(samples[n]))
             for n in order.tolist()
         ]
         places = np.full(count, NONE)
@@ -69,13 +82,18 @@ class LoopNests:
 
     @cached_property
     def seconds_by_limit(self) -> dict[Limit, float]:
-        """All time in the kernel counts as such, and that in no loop as unknown."""
+        """All kernel time counts as such. That in no loop is unknown, but for maths and copies."""
         found = dict.fromkeys(Limit, 0.0)
         for nest in self.rows:
             found[nest.limit] += nest.user_seconds
         found[Limit.KERNEL] += float(self._seconds[self._is_work & self._in_kernel].sum())
         outside = self._is_work & ~self._in_kernel & (self.of_sums == NONE)
-        found[Limit.UNKNOWN] += float(self._seconds[outside].sum())
+        for limit, kept in (
+            (Limit.CORE, self._computes),
+            (Limit.BANDWIDTH, self._copies),
+            (Limit.UNKNOWN, ~self._computes & ~self._copies),
+        ):
+            found[limit] += float(self._seconds[outside & kept].sum())
         return found
 
     @property
@@ -117,10 +135,8 @@ class LoopNests:
             found = np.where(found == NONE, of_context[here], found)
         return found, own_nest == NONE
 
-    def _nest(
-        self, number: int, seconds: float, kernel: float, calls: float, samples: int
-    ) -> LoopNest:
-        table = self._profile.nests
+    def _nest(self, number: int, times: dict[str, Any], samples: int) -> LoopNest:
+        table, seconds = self._profile.nests, times["seconds"]
         rows = np.flatnonzero(table.head == self._heads[number])
         timed = rows[table.rate[rows] > 0]
         candidates = timed if len(timed) else rows
@@ -129,7 +145,8 @@ class LoopNests:
         weights = np.maximum(table.period[timed], 1)
         rate = float(np.average(table.rate[timed], weights=weights)) if len(timed) else None
         arrays = self._arrays(row, stored, seconds, rate)
-        is_seen = self._unseen_seconds[number] <= _MOST_IN_CALLS * seconds
+        # The maths library sweeps no arrays.
+        is_seen = times["call_seconds"] - times["mathematics_seconds"] <= _MOST_IN_CALLS * seconds
         moved, flops = known_bytes(arrays) if is_seen else None, known(stored["flops"])
         ceilings = ceilings_for(self._query.index, stored["run"], stored["threads"])
         return judged(
@@ -138,11 +155,9 @@ class LoopNests:
                     name: stored[name]
                     for name in (*_COPIED, *_COUNTS, "flags", "head", "is_guessed")
                 },
-                seconds=seconds,
+                **times,
                 share=self._query.share(seconds * 1e9),
                 samples=samples,
-                kernel_seconds=kernel,
-                call_seconds=calls,
                 iterations_per_second=rate,
                 bytes_per_second=rate * moved if rate and moved is not None else None,
                 flops_per_second=rate * flops if rate and flops is not None else None,

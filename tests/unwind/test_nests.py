@@ -99,14 +99,16 @@ def assembled(build, tmp_path, code):
     return Evolution(binary, forest, range(len(forest.spans)))
 
 
-def count_at_nop(evolution, loop, stack=None, **registers):
+def reading_at_nop(evolution, stack=None, **registers):
     (index,) = (at for at, each in evolution.code.items() if each.text == "nop")
     values = [0] * x86_64.ARCHITECTURE.register_count
     for name, value in registers.items():
         values[getattr(x86_64, name.upper())] = value
-    return Counters(evolution, loop).read(
-        Reading(evolution, index, Frame(values, (stack or {}).get), 0)
-    )
+    return Reading(evolution, index, Frame(values, (stack or {}).get), 0)
+
+
+def count_at_nop(evolution, loop, stack=None, **registers):
+    return Counters(evolution, loop).read(reading_at_nop(evolution, stack, **registers))
 
 
 @pytest.mark.parametrize(("branch", "trips"), [("jne", 10), ("jl", 10), ("jle", 11)])
@@ -190,3 +192,73 @@ def test_a_sum_behind_an_if_is_no_chain_and_its_work_is_a_guess(build, tmp_path,
     work = count_work(evolution, loop, dict.fromkeys(loop.own, 1))
     assert (work.flops, work.guessed_flops) == (1, is_skipped)
     assert (longest_chain(evolution, loop) is None) == is_skipped
+
+
+def test_a_slot_is_read_at_the_size_of_what_it_holds_now(build, tmp_path):
+    evolution = assembled(
+        build,
+        tmp_path,
+        "mov [rsp + 8], rdi; mov dword ptr [rsp + 8], 0; 1: nop; inc dword ptr [rsp + 8]; jmp 1b",
+    )
+    count = count_at_nop(evolution, *evolution.carried, {0x1008: 0x4008 << 48 | 7}, sp=0x1000)
+    assert [*count.counters.values()] == [7]
+
+
+def test_copies_of_a_test_may_compare_either_way_round(build, tmp_path):
+    evolution = assembled(
+        build,
+        tmp_path,
+        "1: nop; inc rax; test esi, esi; je 2f; cmp rax, rdx; jne 1b; ret; 2: cmp rdx, rax; jne 1b",
+    )
+    assert count_at_nop(evolution, *evolution.carried, ax=3, dx=10).left == 7
+
+
+def test_a_counter_survives_an_inner_loop_that_saves_and_restores_it(build, tmp_path):
+    inner = "2: nop; mov [rsp + 8], rcx; xor ecx, ecx; mov rcx, [rsp + 8]; dec rax; jne 2b"
+    evolution = assembled(build, tmp_path, f"1: mov eax, 9; {inner}; add rcx, 8; jmp 1b")
+    outer, _ = evolution.carried
+    assert set(count_at_nop(evolution, outer, cx=48).counters.values()) == {6}
+
+
+def test_a_gap_that_closes_from_either_end_counts_down(build, tmp_path):
+    evolution = assembled(
+        build,
+        tmp_path,
+        "1: nop; cmp byte ptr [rdi + rax], 0; je 2f; inc rax; jmp 3f; 2: dec rdx;"
+        "3: cmp rdx, rax; jg 1b",
+    )
+    assert count_at_nop(evolution, *evolution.carried, ax=30, dx=100).left == 70
+
+
+@pytest.mark.parametrize(
+    ("guard", "trips"), [("cmp dword ptr [rsi], -1", 12), ("cmp byte ptr [rbp + rbx], 0", None)]
+)
+def test_a_row_that_ends_at_a_sentinel_shows_its_length_afterwards(build, tmp_path, guard, trips):
+    evolution = assembled(
+        build,
+        tmp_path,
+        f"1: mov rsi, [rdi + rbx*8]; {guard}; je 3f; mov rdx, rsi;"
+        "2: add rdx, 16; cmp dword ptr [rdx], -1; jne 2b; 3: nop; inc rbx; jmp 1b",
+    )
+    _, row = evolution.carried
+    reading = reading_at_nop(evolution, si=0x5000, dx=0x5000 + 12 * 16)
+    assert Counters(evolution, row).last_trips(reading) == trips
+
+
+@pytest.mark.parametrize(
+    ("guard", "resumes"),
+    [
+        ("", True),
+        ("ucomisd xmm0, [rbp + rbx*8]; je 3f", True),
+        ("cmp [rbp + rbx], cl; je 3f", False),
+    ],
+)
+def test_a_running_index_does_not_count_rows_that_a_mask_skips(build, tmp_path, guard, resumes):
+    evolution = assembled(
+        build,
+        tmp_path,
+        f"1: {guard}; mov rax, [rdi + rbx*8]; mov rdx, [rdi + rbx*8 + 8];"
+        "2: inc rax; cmp rax, rdx; jne 2b; 3: inc rbx; jmp 1b",
+    )
+    _, row = evolution.carried
+    assert Counters(evolution, row).resumes is resumes

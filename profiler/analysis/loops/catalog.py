@@ -24,6 +24,7 @@ _KERNEL_BLOCKS = 2
 _LONGEST_FUNCTION = 40_000
 _LONGEST_NEST = 4000
 _SHORT_FUNCTION = 300  # studied whole, and so as a part of its caller's loop
+_MOSTLY_NEST = 3  # times the nest: a function no longer than this is studied whole too
 SHORT_NEST = 400  # studied even if it only repeats the loops of other functions
 _LONGEST_LEAD_IN = 60  # before a nest, where its counters are set
 
@@ -49,13 +50,21 @@ class Loop:
     cycle: Cycle
     parent: "Loop | None"
     block_samples: Counter[int]  # shared by the whole nest
-    samples: int = 0  # in its own blocks
+    samples: int = 0  # in its own blocks, or in a short loop within it
+    own_samples: int = 0
     own_period: float = 0  # there, and in callees that have no studied loop
     call_period: float = 0
     probes: list[tuple[float, list[Spot]]] = field(default_factory=list)  # weight; by stream
     hits: dict[int, list[Spot]] = field(default_factory=lambda: defaultdict(list))  # by stream
     waits: Counter[tuple[int, int]] = field(default_factory=Counter)  # period by access and object
     threads: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # by window
+    inner: list["Loop"] = field(default_factory=list)
+    last_trips: list[float] = field(default_factory=list)  # read just after it had ended
+
+    @property
+    def own_share(self) -> float:
+        """The part of its time that is not in callees, erring upwards by three samples."""
+        return min(1 - self.call_period / (self.own_period or 1) + 3 / (self.own_samples or 1), 1)
 
     @cached_property
     def counters(self) -> Counters:
@@ -172,13 +181,16 @@ class Catalog:
         return self._forests.get(start)
 
     def _study(self, binary: Binary, forest: Forest, root: Cycle) -> None:
-        is_short = len(forest.function) <= _SHORT_FUNCTION and _role(binary) is not Role.LANGUAGE
+        longest = max(_SHORT_FUNCTION, min(_MOSTLY_NEST * root.size, _LONGEST_NEST // 2))
+        is_short = len(forest.function) <= longest and _role(binary) is not Role.LANGUAGE
         blocks = range(len(forest.spans)) if is_short else root.blocks | _lead_in(forest, root)
         evolution, samples = Evolution(binary, forest, blocks), Counter[int]()
         for cycle in evolution.carried:  # outer ones come first
             if (is_short or cycle.header in root.blocks) and cycle not in self.loops:
                 parent = self.loops.get(cycle.parent) if cycle.parent else None
                 self.loops[cycle] = Loop(binary, evolution, cycle, parent, samples)
+                if parent and parent.evolution is evolution:
+                    parent.inner.append(self.loops[cycle])
 
 
 @lru_cache(maxsize=256)

@@ -27,6 +27,7 @@ _SHORT_ROW, _ROW_OVERHEAD = 64, 5  # iterations; times their own time
 _DOUBTFUL = 0.5  # of a nest's flops
 _MOSTLY = 0.75
 _RARE = 0.05  # of the iterations; an unnamed array that is used less is left out
+_FEWEST_SAMPLES = 8  # for the time that a rate is divided by
 _SETTLING = 60  # samples that can tell which way a loop's branches go
 _MOST_LINES = 24  # instructions of a loop whose source lines are looked up
 # Beyond any core of today:
@@ -148,6 +149,8 @@ class NestWriter:
     def _write(self, members: list[Loop], threads: int) -> None:
         main, period, repeats = members[0], _period(members), self._repeats(members)
         speed, work = self._speeds.get(main, _UNSEEN), self._body(main).work
+        if sum(each.own_samples for each in members) < _FEWEST_SAMPLES:
+            speed = speed._replace(iterations=None, why_not=TOO_FEW)
         counts = {
             name: sum(times * getattr(self._body(it).work, name) for it, times in repeats.items())
             for name in _COUNTS

@@ -10,15 +10,18 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from statistics import fmean, harmonic_mean, median, quantiles
+from statistics import fmean, harmonic_mean, median, quantiles, stdev
 from typing import NamedTuple
 
 from hpcprof.profiler.analysis.loops.catalog import Loop
+from hpcprof.profiler.analysis.loops.handover import timed_by_neighbours
 from hpcprof.profiler.analysis.loops.sweeps import (
+    LEAP,
     Anchor,
     Mark,
     Route,
     Sighting,
+    Sweep,
     find_steps,
     find_sweeps,
     iterations_between,
@@ -38,6 +41,10 @@ _IN_PAIRS = 0.3  # of the pairs that sweeps of their apparent length would give
 _LONGEST_BEAT = 25  # periods; no program keeps in step with the timer for so long
 _LEAST_COVERED, _AMPLE = 0.15, 200  # of a loop's samples; or else so many
 _EVEN = 0.6  # harmonic over arithmetic mean, of trip counts that one figure can stand for
+_HANDOVERS = 2  # a loop that was timed by its neighbour may time the next; the errors add up
+_LONGEST_ROW = 100_000  # iterations; a greater count is what a skipped loop left in the registers
+_SELDOM_SKIPPED = 0.9
+_PRECISION = 0.07  # the standard error of a mean
 
 TOO_FEW = "too few samples"
 NO_COUNTER = "no counter in the sampled registers"
@@ -72,7 +79,7 @@ def measure_speeds(
         for mark in sighting.marks:
             counts[mark.loop].append(mark.position)
             periods[mark.loop] += sighting.weight * sighting.period
-    trips = {loop: _usual_trips(seen) for loop, seen in counts.items()}
+    trips = {loop: _ended_trips(loop) or _usual_trips(seen) for loop, seen in counts.items()}
     estimates: dict[Loop, list[_Estimate]] = defaultdict(list)
     for loop, anchor in find_sweeps(threads, counts).items():
         if _is_coherent(anchor, counts[loop]):
@@ -80,15 +87,21 @@ def measure_speeds(
             if not _may_be_aliased(anchor, found[loop], found, fastest):
                 for each, estimate in found.items():
                     estimates[each].append(estimate)
+    paces = _paces(estimates, counts)
+    for _ in range(_HANDOVERS):
+        short = {loop: it for loop, it in trips.items() if it and loop not in paces}
+        for loop, (pace, pairs) in timed_by_neighbours(threads, paces, short).items():
+            found = _estimate(_at_pace(threads, loop, pace), trips)
+            is_possible = _least_time(found, fastest) <= found[loop].period
+            if is_possible and pairs >= _fewest(counts[loop]):
+                for each in found.keys() - paces.keys():
+                    estimates[each].append(found[each])
+        paces = _paces(estimates, counts)
     speeds = {}
     for loop, seen in counts.items():
         longest = max(each.left or 0 for each in seen) or None
-        usable = [
-            it for it in estimates[loop] if it.samples >= min(_LEAST_COVERED * len(seen), _AMPLE)
-        ]
-        if best := max(usable, key=lambda it: it.samples * 0.5**it.distance, default=None):
-            iterations = best.iterations / best.period * periods[loop]
-            speeds[loop] = Speed(iterations, trips[loop], longest)
+        if loop in paces:
+            speeds[loop] = Speed(periods[loop] / paces[loop], trips[loop], longest)
         else:
             why = TOO_SHORT if any(each.counters for each in seen) else NO_COUNTER
             if loop.parent and estimates.get(loop.parent):
@@ -96,6 +109,36 @@ def measure_speeds(
             why = TOO_FEW if len(seen) < _FEWEST_SAMPLES else why
             speeds[loop] = Speed(None, trips[loop], longest, why)
     return speeds
+
+
+def _paces(
+    estimates: dict[Loop, list[_Estimate]], counts: dict[Loop, list[Count]]
+) -> dict[Loop, float]:
+    """Nanoseconds an iteration, from each loop's best estimate."""
+    paces = {}
+    for loop, found in estimates.items():
+        if usable := [it for it in found if it.samples >= _fewest(counts[loop])]:
+            best = max(usable, key=lambda it: it.samples * 0.5**it.distance)
+            paces[loop] = best.period / best.iterations
+    return paces
+
+
+def _fewest(counts: list[Count]) -> float:
+    """The samples that an estimate must rest on, to stand for all these."""
+    return min(_LEAST_COVERED * len(counts), _AMPLE)
+
+
+def _at_pace(threads: list[list[Sighting]], loop: Loop, pace: float) -> Anchor:
+    """All of a loop's samples, as if they made one sweep."""
+    everyone = (each for thread in threads for each in thread)
+    members = [(it, n) for it in everyone for n, mark in enumerate(it.marks) if mark.loop is loop]
+    return Anchor(
+        [Sweep(members, [it.period / pace * (not it.in_kernel) for it, _ in members[1:]])]
+    )
+
+
+def _least_time(found: dict[Loop, _Estimate], fastest: Callable[[Loop], float]) -> float:
+    return sum(each.iterations * fastest(loop) for loop, each in found.items())
 
 
 def _usual_trips(counts: list[Count]) -> float | None:
@@ -112,6 +155,17 @@ def _usual_trips(counts: list[Count]) -> float | None:
     return (
         max(parts) if len(parts) >= _FEWEST_SAMPLES and fmean(parts) >= 0.4 * max(parts) else None
     )
+
+
+def _ended_trips(loop: Loop) -> float | None:
+    """The mean trip count of a loop that ends on its data, unless it is often skipped."""
+    ran = [each for each in loop.last_trips if 1 <= each <= _LONGEST_ROW and each.is_integer()]
+    if len(ran) < max(_FEWEST_SAMPLES, _SELDOM_SKIPPED * len(loop.last_trips)):
+        return None
+    mean = fmean(ran)
+    is_sure = stdev(ran) <= _PRECISION * mean * len(ran) ** 0.5
+    # A short loop's exit is mispredicted for some counts, and those get most of the samples.
+    return mean if is_sure and mean >= _FEWEST_TRIPS else None
 
 
 def _is_coherent(anchor: Anchor, counts: list[Count]) -> bool:
@@ -146,14 +200,15 @@ def _may_be_aliased(
 
     Sweeps that seem to begin every C nanoseconds would then be 1 + C / period times as fast.
     """
-    least = sum(each.iterations * fastest(loop) for loop, each in found.items())
-    if least > own.period:
+    if _least_time(found, fastest) > own.period:
         return True  # no machine is so fast, so these were not its iterations
     # Of a parallel region's threads, only the first has the caller on its stack.
     if any(
         anchor.vouched[it] >= max(_FORWARD * n, _FEWEST_PAIRS) for it, n in anchor.pairs.items()
     ):
         return False
+    # Callees take time too, so the loop's own instructions have only the rest.
+    least = _least_time(found, lambda loop: fastest(loop) / loop.own_share)
     period = median(sweep.members[0][0].period for sweep in anchor.sweeps)
     longest = max(len(each.steps) for each in anchor.sweeps)
     beat = median(anchor.cycles) / period if len(anchor.cycles) > 2 else longest
@@ -164,12 +219,13 @@ def _estimate(anchor: Anchor, trips: dict[Loop, float | None]) -> dict[Loop, _Es
     """The iterations of the anchor and of each loop within it, and the time that they took."""
     periods: dict[Route, float] = defaultdict(float)
     samples: Counter[Route] = Counter()
+    ended = {loop for loop in trips if _ended_trips(loop)}
     by_sweep: list[dict[Route, list[tuple[Mark, ...]]]] = []
     for sweep in anchor.sweeps:
         by_sweep.append(defaultdict(list))
         for position, (sighting, level) in enumerate(sweep.members):
             part = 0.5 if position in (0, len(sweep.steps)) else 1
-            for route, marks in _routes(sighting.marks[: level + 1]):
+            for route, marks in _routes(sighting.marks[: level + 1], ended):
                 periods[route] += part * sighting.weight * sighting.period
                 samples[route] += 1
                 by_sweep[-1][route].append(marks)
@@ -185,7 +241,8 @@ def _estimate(anchor: Anchor, trips: dict[Loop, float | None]) -> dict[Loop, _Es
             # Where several samples were to be expected and none came, another version of it ran.
             if route in seen or len(sweep.members) * count < 3 * total:
                 weights = (sighting.weight for sighting, _ in sweep.members[1:])
-                moved = sum(step * it for step, it in zip(sweep.steps, weights, strict=True))
+                steps = sweep.steps if len(route) == 1 else _without_leaps(sweep.steps)
+                moved = sum(step * it for step, it in zip(steps, weights, strict=True))
                 iterations += moved * (factor or usual)
         loop = route[0][0]
         before = found.get(loop, _Estimate(0, 0, 0, 0))
@@ -198,11 +255,17 @@ def _estimate(anchor: Anchor, trips: dict[Loop, float | None]) -> dict[Loop, _Es
     return found
 
 
-def _routes(marks: tuple[Mark, ...]) -> Iterator[tuple[Route, tuple[Mark, ...]]]:
+def _without_leaps(steps: list[float]) -> list[float]:
+    """A counter leaps where the loops within have nothing to do, as over empty buckets."""
+    usual = max(median(steps), 1)
+    return [usual if each > LEAP * usual else each for each in steps]
+
+
+def _routes(marks: tuple[Mark, ...], ended: set[Loop]) -> Iterator[tuple[Route, tuple[Mark, ...]]]:
     """Each tail of the marks whose first loop is counted by the last."""
     for first in reversed(range(len(marks))):
         tail = marks[first:]
-        if len(tail) > 1 and not (tail[1].is_linked or _resumes(tail)):
+        if len(tail) > 1 and not (tail[1].is_linked or _resumes(tail) or tail[0].loop in ended):
             return
         yield route_of(tail), tail
 

@@ -82,9 +82,18 @@ class Sightings:
         samples = batch.samples
         columns = (
             rows,
-            *(it[rows] for it in (samples.tid, samples.time, samples.cpu, samples.period)),
+            *(
+                it[rows]
+                for it in (
+                    samples.tid,
+                    samples.time,
+                    samples.cpu,
+                    samples.period,
+                    samples.in_kernel,
+                )
+            ),
         )
-        for calls, row, tid, time, cpu, period in zip(
+        for calls, row, tid, time, cpu, period, in_kernel in zip(
             stacks, *(each.tolist() for each in columns), strict=True
         ):
             last = self._last.get(tid)
@@ -96,9 +105,15 @@ class Sightings:
             marks = tuple(mark for mark, _, _ in levels)
             follows = bool(last and _is_next(last, now, period))
             self.by_thread[tid].append(
-                Sighting(now.clock, period, weight, follows, marks, time, batch.space.pid)
+                Sighting(
+                    now.clock, period, weight, follows, marks, time, batch.space.pid, in_kernel
+                )
             )
-            first, place, _ = levels[0]
+            first, place, reading = levels[0]
+            for inner in place.loop.inner:
+                if inner.own_samples and (trips := inner.counters.last_trips(reading)) is not None:
+                    inner.last_trips.append(trips)
+            place.loop.own_samples += 1
             place.loop.own_period += weight * period
             place.loop.threads[time >> _WINDOW_BITS].add(tid)
             if first.call == NONE:

@@ -13,7 +13,7 @@ from hpcprof.profiler.analysis.loops.catalog import Loop
 from hpcprof.unwind.access.nests.counting import Count
 
 _FEWEST_MOVES = 8  # of different lengths, to find their common divisor
-_LEAP = 8  # times the usual progress: the counter was set, and did not count
+LEAP = 8  # times the usual progress: the counter was set, and did not count
 
 
 class Mark(NamedTuple):
@@ -34,6 +34,7 @@ class Sighting(NamedTuple):
     marks: tuple[Mark, ...]  # innermost first
     time: int = 0
     process: int = 0
+    in_kernel: bool = False
 
 
 @dataclass
@@ -192,7 +193,7 @@ def find_sweeps(
     for anchor in anchors.values():
         anchor.sweeps = [sweep for sweep in anchor.sweeps if sweep.steps]
         if steps := [step for sweep in anchor.sweeps for step in sweep.steps]:
-            leap = _LEAP * max(median(steps), 1)
+            leap = LEAP * max(median(steps), 1)
             anchor.sweeps = [each for each in anchor.sweeps if fmean(each.steps) <= leap]
     return anchors
 

@@ -16,6 +16,7 @@ from hpcprof.profiler.report.options import Options, top
 
 _WORTH_DETAIL = 0.01
 _ARRAYS_SHOWN = 4
+_NOTABLE = 0.1  # of a loop's time
 _PATTERNS = {
     Pattern.UNIT: "unit stride",
     Pattern.CHASE: "chases pointers",
@@ -24,7 +25,7 @@ _PATTERNS = {
 _JSON_ONLY = (
     *("first_line", "last_line", "samples", "kernel_seconds", "call_seconds", "threads"),
     *("iterations_per_second", "trips", "why_no_rate", "element_bits", "cpu_vector_bits"),
-    *("nearness", "bounds", "chain", "flags", "objects"),
+    *("nearness", "bounds", "chain", "flags", "objects", "mathematics_seconds"),
 )
 
 
@@ -63,7 +64,7 @@ def _row(query: Query, nest: LoopNest) -> Row:
     copied = (
         *("share", "seconds", "samples", "kernel_seconds", "call_seconds", "threads", "trips"),
         *("iterations_per_second", "bytes_per_second", "flops_per_second", "cpu_vector_bits"),
-        "nearness",
+        *("nearness", "mathematics_seconds"),
     )
     unless_empty = (
         "first_line",
@@ -142,6 +143,8 @@ def _details(row: Row) -> list[Detail]:
         kind = "chain of integer instructions" if chain["kind"] == "integer" else chain["kind"]
         where = f" at {chain['site']}" if chain["site"] else ""
         lines.append(f"{'waits for':>14}  a {kind}{where}")
+    if (computing := row["mathematics_seconds"] / row["seconds"]) >= _NOTABLE:
+        lines.append(f"{computing:>14.0%}  is in the maths library")
     if row["why_no_rate"]:
         lines.append(f"{'no rate':>14}  {row['why_no_rate']}")
     elif row["bytes_per_second"] is None:

@@ -1,7 +1,9 @@
 """Speeds from samples of a simulated loop, whose sweeps may be shorter than the period."""
 
+import math
 import random
 from dataclasses import dataclass
+from itertools import accumulate
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +22,8 @@ PERIOD, TRIPS = 1_000_000, 100_000
 class Loop:
     parent: object = None
     is_dealt: bool = False
+    own_share = 1
+    last_trips = ()
     counters = SimpleNamespace(resumes=False)
 
 
@@ -110,3 +114,54 @@ def test_the_gap_between_two_threads_copies_is_no_part_of_an_array(apart):
         for n in range(9)
     ]
     assert _span(spots) == pytest.approx(48, rel=0.2)
+
+
+def after_a_long_loop(sweep, pause, jitter, seed=0):
+    """A short loop's measured speed over the truth. Up to `pause` periods precede a sweep."""
+    generator, long, short, sightings, start = random.Random(seed), Loop(), Loop(), [], 0.0
+    while start < 2500:
+        for loop, length in ((long, 5.3), (None, pause * generator.random()), (short, sweep)):
+            end = start + length * (1 + generator.gauss(0, jitter))
+            for sample in range(math.ceil(start), math.ceil(end)) if loop else ():
+                done = int((sample - start) / (end - start) * TRIPS)
+                mark = Mark(loop, NONE, Count({0: done}, TRIPS - done, TRIPS), False)
+                sightings.append(Sighting(sample * PERIOD, PERIOD, 1, True, (mark,)))
+            start = end
+    speed = measure_speeds([sightings], lambda loop: 20 * (loop is long)).get(short)
+    samples = sum(each.marks[0].loop is short for each in sightings)
+    return speed and speed.iterations and speed.iterations / samples / (TRIPS / sweep)
+
+
+@pytest.mark.parametrize("sweep", [0.2, 0.45, 0.8])
+def test_a_short_loop_is_timed_by_the_end_of_its_neighbour(sweep):
+    assert after_a_long_loop(sweep, pause=0.02, jitter=0.02) == pytest.approx(1, abs=0.05)
+
+
+def test_no_neighbour_gives_a_rate_that_is_far_out():
+    generator = random.Random(2)
+    for seed in range(40):
+        sweep, pause = 10 ** generator.uniform(-1.5, 0), 10 ** generator.uniform(-2, 0.5)
+        ratio = after_a_long_loop(sweep, pause, generator.choice([0.02, 0.1]), seed)
+        assert ratio is None or 0.8 < ratio < 1.25, (sweep, pause, seed)
+
+
+def rows_of(steps, row, last_trips=()):
+    """The iterations of an inner loop, whose outer loop takes these steps between samples."""
+    outer = Loop()
+    inner, is_linked = Loop(outer), not last_trips
+    inner.last_trips = last_trips
+    sightings = []
+    for n, done in enumerate(accumulate(steps), 1):
+        around = Mark(outer, NONE, Count({0: done}, None, None), is_linked)
+        marks = Mark(inner, NONE, Count({}, None, row), False), around
+        sightings.append(Sighting(n * PERIOD, PERIOD, 1, True, marks))
+    return measure_speeds([sightings], lambda each: 0)[inner].iterations
+
+
+def test_rows_that_end_on_their_data_are_counted_by_the_lengths_seen_after_them():
+    assert rows_of([50] * 100, None, [20.0, 40.0] * 20) == pytest.approx(100 * 50 * 30)
+    assert rows_of([50] * 100, None, [30.0, -4e9] * 20) is None  # half of them were skipped
+
+
+def test_a_leap_over_empty_rows_counts_for_no_work():
+    assert rows_of([50] * 50 + [9000] + [50] * 49, 30) == pytest.approx(100 * 50 * 30)

@@ -87,3 +87,42 @@ def test_a_nest_takes_its_callees_and_its_page_faults_and_weighs_runs_by_time():
 @pytest.mark.parametrize("nanoseconds", [2.5, None])
 def test_guessed_work_does_not_put_a_loop_at_the_cores_limit(nanoseconds):
     assert verdict(nanoseconds, CACHED, divides=2, is_guessed=True) == (Limit.UNKNOWN, None)
+
+
+def test_a_loop_that_spends_its_time_in_the_maths_library_is_the_cores():
+    assert verdict(None, STREAM, call_seconds=0.7, mathematics_seconds=0.7) == (Limit.CORE, None)
+    assert verdict(None, STREAM, call_seconds=0.7) == (Limit.UNKNOWN, None)
+
+
+def test_long_copies_beyond_the_cache_are_bandwidth():
+    assert verdict(900, call_seconds=0.9, copy_seconds=0.9) == (Limit.BANDWIDTH, None)
+
+
+@pytest.mark.parametrize(
+    ("nanoseconds", "array", "figures", "limit"),
+    [
+        (5, STREAM, {"is_guessed": True}, Limit.CORE),  # a cut-off
+        (5, STREAM, {}, Limit.CORE),  # mispredicted branches
+        (5, STREAM, {"stalled_seconds": 0.4}, Limit.UNKNOWN),
+        (5, STREAM, {"atomics": 1}, Limit.UNKNOWN),
+        (5, replace(GATHER, seconds=0.1), {}, Limit.UNKNOWN),
+        (5, replace(CACHED, stores=1, seconds=0.4), {"threads": 2}, Limit.UNKNOWN),  # sharing
+        (None, STREAM, {"instructions": 100}, Limit.CORE),
+        (None, STREAM, {}, Limit.UNKNOWN),  # its bytes need more time than its instructions
+    ],
+)
+def test_samples_that_rule_memory_out_leave_the_core(nanoseconds, array, figures, limit):
+    assert verdict(nanoseconds, array, **{"stalled_seconds": 0.1, **figures}) == (limit, None)
+
+
+@pytest.mark.parametrize(
+    ("nanoseconds", "trips", "limit"),
+    [
+        (None, 100_000, Limit.BANDWIDTH),
+        (None, 30, Limit.UNKNOWN),
+        (5, 30, Limit.LATENCY),
+        (5, 100_000, Limit.UNKNOWN),
+    ],
+)
+def test_waiting_for_a_stream_is_judged_by_the_length_of_its_sweeps(nanoseconds, trips, limit):
+    assert verdict(nanoseconds, replace(STREAM, seconds=0.9), trips=trips)[0] == limit

@@ -2,16 +2,18 @@
 
 import math
 import re
+from functools import cached_property
 from typing import NamedTuple
 
+from hpcprof.unwind.access.nests.entries import first_elements, is_entered
 from hpcprof.unwind.access.nests.evolution import Evolution, Origin
 from hpcprof.unwind.access.nests.forest import Cycle
 from hpcprof.unwind.access.nests.readings import Reading
-from hpcprof.unwind.instructions.graph import reach
-from hpcprof.unwind.instructions.values import CONDITION, UNSAMPLED, ZERO, Value, add
+from hpcprof.unwind.instructions.values import UNSAMPLED, ZERO, Value, add, of
 
 _TAKEN_IF_EQUAL = re.compile(r"j([lgba]?e|ns) |b\.?(eq|[lg]e|[lh]s|pl)")
 _COUNTERS_READ, _COUNTERS_TRIED = 2, 6
+_MOST_JOINS = 6  # followed back, to see that all paths agree
 _LONGEST_BARE_TEST = 6  # instructions in a header that only tests, as at -O0
 
 
@@ -46,8 +48,8 @@ class Counters:
         self._counters = list(enumerate(sorted(moving, key=lambda pair: bool(pair[1].terms))))
         self._from_zero = {n for n, (value, _) in self._counters if self._starts_near_zero(value)}
         self._exit = self._find_exit()
+        self._ending = self._find_ending()
         self.resumes = self._resumes()  # each entry begins where the last ended, as sparse rows do
-        self.is_always_entered = self._is_always_entered()
 
     def read(self, reading: Reading) -> Count:
         counters: dict[int, float] = {}
@@ -88,21 +90,74 @@ class Counters:
         is_constant = all(each.origin is Origin.JOIN for each in made_from)
         return is_constant and 0 <= first.constant / step.constant <= 1
 
+    def _exits(self) -> list[int]:
+        """The blocks that may leave the loop."""
+        forest, blocks = self._evolution.forest, self._loop.blocks
+        return [
+            block
+            for block in blocks
+            if any(to not in blocks and not forest.aborts(to) for to in forest.successors[block])
+        ]
+
+    def _tested(self, block: int) -> Value | None:
+        evolution, loop = self._evolution, self._loop
+        gap = evolution.comparison(block)
+        return gap and _on_all_paths(evolution, loop, evolution.settled(gap, loop))
+
+    def _closing_step(self, gap: Value) -> Value | None:
+        """The step of a gap that either of its ends may close, as in a list that shrinks."""
+        evolution, steps = self._evolution, set()
+        symbols = [(evolution.symbol(atom), factor) for atom, factor in gap.terms]
+        if any(it.origin is not Origin.HEADER or it.loop is not self._loop for it, _ in symbols):
+            return None
+        for latch in self._loop.latches:
+            later = Value(gap.constant)
+            for symbol, factor in symbols:
+                later = add(later, evolution.held(evolution.after[latch], symbol.location), factor)
+            later = _on_all_paths(evolution, self._loop, evolution.settled(later, self._loop))
+            steps.add(add(later, gap, -1))
+        step, *others = steps
+        return None if others or step.terms else step
+
+    def _find_ending(self) -> tuple[Value, int] | None:
+        """For a loop that ends on its data: how far a counter has come by then, and its step."""
+        evolution, loop, forest = self._evolution, self._loop, self._evolution.forest
+        if self._exit or not loop.parent or self._exits() != loop.latches[:1]:
+            return None
+        around = (each for each in enumerate(evolution.symbols) if each[1].loop is loop.parent)
+        joins = [each for each in around if each[1].origin is Origin.JOIN]
+        for location in evolution.carried[loop]:
+            last = evolution.held(evolution.after[loop.latches[0]], location)
+            step, first = evolution.step(last, loop), evolution.at_entry(last, loop)
+            if not first or not step or step.terms or not step.constant:
+                continue
+            if forest.always_runs(loop.header, loop.parent):
+                return add(last, first, -1), step.constant
+            if not is_entered(evolution, loop, first_elements(evolution, loop)):
+                return None
+            for number, join in joins:  # with the path that skips an empty row
+                block = forest.block_at(join.instruction) or 0
+                if last in join.inputs and forest.always_runs(block, loop.parent):
+                    return add(evolution.value_of(number), first, -1), step.constant
+        return None
+
+    def last_trips(self, reading: Reading) -> float | None:
+        """The trip count of the entry that has just ended, from a sample in the loop around.
+
+        If the loop was skipped, the result is whatever was left in the registers.
+        """
+        if not self._ending or (distance := reading(self._ending[0])) is None:
+            return None
+        return distance / self._ending[1] + 1
+
     def _find_exit(self) -> _Exit | None:
         """The loop's test, if it has just one, or copies of one, and that counts."""
         evolution, loop, forest = self._evolution, self._loop, self._evolution.forest
-        exits = [
-            block
-            for block in loop.blocks
-            if any(
-                to not in loop.blocks and not forest.aborts(to) for to in forest.successors[block]
-            )
-        ]
-        gaps = {evolution.comparison(block) for block in exits}
-        if len(gaps) != 1 or not (gap := gaps.pop()):
+        gaps = {block: self._tested(block) for block in self._exits()}
+        block = max(gaps, key=loop.latches.__contains__, default=0)
+        if not (gap := gaps.get(block)) or not {gap, add(ZERO, gap, -1)}.issuperset(gaps.values()):
             return None
-        block = max(exits, key=loop.latches.__contains__)
-        if not (step := evolution.step(gap, loop)) or step == ZERO:
+        if not (step := evolution.step(gap, loop) or self._closing_step(gap)) or step == ZERO:
             return None
         last = forest.spans[block][-1]
         stays_if_taken = forest.block_at(forest.function.branches.get(last, last)) in loop.blocks
@@ -123,42 +178,57 @@ class Counters:
             return False
         moving = (term for term in test.gap.terms if evolution.symbol(term[0]).loop is loop)
         start = evolution.at_entry(Value(0, frozenset(moving)), loop)
-        following = start and evolution.one_later(start, loop.parent)
+        following = start and _one_later(evolution, start, loop.parent)
         if not start or not following or following == start:
             return False
-        return not add(test.first_gap, add(following, start, -1)).terms
-
-    def _is_always_entered(self) -> bool:
-        """Whether it runs in each iteration of the loop around it, or else in each call.
-
-        Tests of its trip count do not count against that, nor do those that can change but once.
-        """
-        evolution, loop, forest = self._evolution, self._loop, self._evolution.forest
-        around = loop.parent
-        if not (around in evolution.carried if around else evolution.blocks[0] == 0):
+        if add(test.first_gap, add(following, start, -1)).terms:
             return False
-        top = around.header if around else 0
-        leading = reach([loop.header], lambda it: forest.entries(it) if it != top else ())
-        first_gap = self._exit and self._exit.first_gap
-        counted = self._roots(first_gap, around) if first_gap else set()
-        for block in leading - {loop.header}:
-            inner = forest.loop_of[block]
-            skips = (
-                to not in leading and (to in around.blocks if around else not forest.aborts(to))
-                for to in forest.successors[block]
-                if inner is around or not inner or to not in inner.blocks
-            )
-            if not any(skips) or block not in evolution.after:
-                continue
-            tested = evolution.comparison(block) or evolution.held(
-                evolution.after[block], CONDITION
-            )
-            is_steady = around and evolution.step(tested, around) is not None
-            if not is_steady and not self._roots(tested, around) <= counted:
-                return False
-        return True
+        # The index also runs on over the rows that are skipped.
+        return is_entered(evolution, loop, self._first_gaps(), allows_guards=True)
 
-    def _roots(self, value: Value, around: Cycle | None) -> set[int]:
-        origins = Origin.LOAD, Origin.HEADER, Origin.INPUT
-        found = self._evolution.sources(value, around)
-        return {each for each in found if self._evolution.symbols[each].origin in origins}
+    @cached_property
+    def is_always_entered(self) -> bool:
+        return is_entered(self._evolution, self._loop, self._first_gaps())
+
+    def _first_gaps(self) -> list[Value]:
+        """Its trip count and those of inner loops, whose tests a compiler may hoist out of it."""
+        inner = (it for it in self._evolution.carried if it.parent is self._loop)
+        gaps = [gap for it in inner for gap in Counters(self._evolution, it)._first_gaps()]
+        return [*gaps, self._exit.first_gap] if self._exit and self._exit.first_gap else gaps
+
+
+def _one_later(evolution: Evolution, value: Value, loop: Cycle) -> Value | None:
+    """A value in the next iteration, where this one has computed it already."""
+    result = Value(value.constant)
+    for atom, factor in value.terms:
+        symbol, term = evolution.symbol(atom), of(atom)
+        later = None
+        if (step := evolution.step(term, loop)) is not None:
+            later = add(term, step)
+        elif symbol.origin is Origin.HEADER and symbol.loop is loop:
+            later, *others = evolution.next_values(symbol)
+            later = None if others else later
+        elif symbol.origin is Origin.LOAD and (step := evolution.step(symbol.inputs[0], loop)):
+            later = evolution.loaded(add(symbol.inputs[0], step))
+        if later is None:
+            return None
+        result = add(result, later, factor)
+    return result
+
+
+def _on_all_paths(evolution: Evolution, loop: Cycle, value: Value, depth: int = 0) -> Value:
+    """A value in terms of those before the paths parted, if that is the same on each."""
+    symbols = [(evolution.symbol(atom), atom, factor) for atom, factor in value.terms]
+    joins = [it for it in symbols if it[0].origin is Origin.JOIN and it[0].loop is loop]
+    if not joins or depth == _MOST_JOINS:
+        return value
+    last, found = max(symbol.instruction for symbol, _, _ in joins), set()
+    for entry in evolution.forest.entries(evolution.forest.block_at(last) or 0):
+        earlier = value
+        for symbol, atom, factor in (it for it in joins if it[0].instruction == last):
+            held = evolution.held(evolution.after[entry], symbol.location)
+            earlier = add(add(earlier, of(atom), -factor), held, factor)
+        found.add(_on_all_paths(evolution, loop, evolution.settled(earlier, loop), depth + 1))
+        if len(found) > 1:
+            return value
+    return found.pop()

@@ -6,6 +6,7 @@ itself plus an invariant is an induction variable. Counters are taken not to ove
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
@@ -29,9 +30,7 @@ from hpcprof.unwind.instructions.values import (
 )
 
 _COPY = re.compile(r"v?mov(s?[dq]|dq[au]\d*|[au]p[sd]|ss) |fmov |m[tf]vsrd ")
-_SELECT = re.compile(r"cmov|csel|isel")
 _COUNTER_BITS = 32
-_DEEPEST_CHOICE = 4
 _DEEPEST = 40  # symbols followed back for a step
 
 
@@ -58,7 +57,7 @@ class Origin(Enum):
 class Symbol(NamedTuple):
     origin: Origin
     inputs: tuple[Value, ...] = ()  # of a HEADER: its value before the loop, if it has just one
-    instruction: int = -1  # the instruction that made it
+    instruction: int = -1  # the instruction that made it; of a JOIN, the one that follows it
     loop: Cycle | None = None  # the innermost in which it is made
     location: Location = -1
 
@@ -96,7 +95,8 @@ class Evolution:
         self.after: dict[int, State] = {}  # by block
         self.accesses: dict[int, list[Access]] = {}  # by block; frame slots aside
         self.carried: dict[Cycle, dict[Location, Value]] = {}  # each loop's HEADER symbols
-        self.slot_bytes: dict[Slot, int] = {}
+        # A compiler uses one slot for variables of several sizes, so a size goes by the contents.
+        self._sizes: dict[Slot, dict[Value, int]] = defaultdict(dict)
         self.slot_holders: dict[int, Holders] = {}  # for readings, by the id of a state's slots
         self._known: dict[object, Value] = {}
         self._steps: dict[tuple[int, Cycle], Value | None] = {}
@@ -117,10 +117,36 @@ class Evolution:
     def symbol(self, atom: Atom) -> Symbol:
         return self.symbols[atom.detail]
 
+    def value_of(self, symbol: int) -> Value:
+        return of(Atom(Kind.OPAQUE, symbol))
+
     def next_values(self, symbol: Symbol) -> set[Value]:
         """What a HEADER symbol's location holds at the end of an iteration, over all paths."""
         assert symbol.loop
-        return {self.held(self.after[latch], symbol.location) for latch in symbol.loop.latches}
+        ends = (self.held(self.after[latch], symbol.location) for latch in symbol.loop.latches)
+        return {self.settled(each, symbol.loop) for each in ends}
+
+    def settled(self, value: Value, loop: Cycle) -> Value:
+        """A value without the symbols of what inner loops only save and restore, around a call."""
+        for atom, factor in value.terms:
+            if self._is_restored(atom, loop):
+                before = self.settled(self.symbol(atom).inputs[0], loop)
+                value = add(add(value, of(atom), -factor), before, factor)
+        return value
+
+    def _is_restored(self, atom: Atom, around: Cycle) -> bool:
+        origin, _, _, inner, _ = self.symbol(atom)
+        if origin is not Origin.HEADER or not inner or inner is around:
+            return False
+        return inner.header in around.blocks and self.step(of(atom), inner) == ZERO
+
+    def slot_bytes(self, slot: Slot, contents: Value) -> int:
+        """The size of what a slot holds; 0 if it is in doubt."""
+        sizes = self._sizes[slot]
+        if contents in sizes:
+            return sizes[contents]
+        first, *others = set(sizes.values()) or {0}
+        return 0 if others else first
 
     def step(self, value: Value, loop: Cycle, depth: int = 0) -> Value | None:
         """A value's change in one iteration: ZERO if invariant, None if not a steady one."""
@@ -139,6 +165,8 @@ class Evolution:
         symbol = self.symbol(atom)
         if not symbol.loop or symbol.loop.header not in loop.blocks:
             return ZERO
+        if self._is_restored(atom, loop):
+            return self.step(symbol.inputs[0], loop, depth)
         if symbol.origin is Origin.HEADER:
             following, *others = self.next_values(symbol)
             if symbol.loop is not loop or others:
@@ -151,7 +179,7 @@ class Evolution:
         if symbol.origin is Origin.PRODUCT and steps.count(ZERO) == 1:
             moving = steps[0] == ZERO
             by = steps[moving]
-            return by and self._product(symbol.inputs[not moving], by, -1, None)
+            return by and self.product(symbol.inputs[not moving], by, -1, None)
         if symbol.origin is Origin.LOAD and symbol.inputs[0] in self._stores_in(loop):
             return None
         return ZERO if steps and all(each == ZERO for each in steps) else None
@@ -173,47 +201,6 @@ class Evolution:
                 term = symbol.inputs[0]
             result = add(result, term, factor)
         return result
-
-    def one_later(self, value: Value, loop: Cycle) -> Value | None:
-        """A value in the next iteration, where this one has computed it already."""
-        result = Value(value.constant)
-        for atom, factor in value.terms:
-            symbol, term = self.symbol(atom), of(atom)
-            later = None
-            if (step := self.step(term, loop)) is not None:
-                later = add(term, step)
-            elif symbol.origin is Origin.HEADER and symbol.loop is loop:
-                later, *others = self.next_values(symbol)
-                later = None if others else later
-            elif symbol.origin is Origin.LOAD and (step := self.step(symbol.inputs[0], loop)):
-                later = self.loaded(add(symbol.inputs[0], step))
-            if later is None:
-                return None
-            result = add(result, later, factor)
-        return result
-
-    def typical(self, value: Value, loop: Cycle, depth: int = 0) -> Value:
-        """A value with one choice made wherever all move alike, as upwind and downwind do."""
-        result = Value(value.constant)
-        for atom, factor in value.terms if depth < _DEEPEST_CHOICE else ():
-            symbol, term = self.symbol(atom), of(atom)
-            selects = symbol.origin is Origin.RESULT and _SELECT.match(
-                self.code[symbol.instruction].text
-            )
-            if self.step(term, loop) is None:
-                if symbol.origin is Origin.PRODUCT:
-                    left, right = (self.typical(each, loop, depth + 1) for each in symbol.inputs)
-                    if (left, right) != symbol.inputs:
-                        term = self._product(left, right, symbol.instruction, symbol.loop)
-                elif selects or symbol.origin is Origin.JOIN:
-                    offered = symbol.inputs[:2] if selects else symbol.inputs
-                    choices = [self.typical(each, loop, depth + 1) for each in offered]
-                    moving = [each for each in choices if self.step(each, loop) != ZERO]
-                    steps = {self.step(each, loop) for each in moving}
-                    if len(steps) == 1 and None not in steps and (selects or moving == choices):
-                        term = moving[0]  # a choice that stands still is a clamp at the edge
-            result = add(result, term, factor)
-        return result if depth < _DEEPEST_CHOICE else value
 
     def loaded(self, address: Value) -> Value | None:
         """The symbol for what is loaded from an address, if any instruction loads it."""
@@ -280,7 +267,7 @@ class Evolution:
 
     def _new(self, symbol: Symbol) -> Value:
         self.symbols.append(symbol)
-        return of(Atom(Kind.OPAQUE, len(self.symbols) - 1))
+        return self.value_of(len(self.symbols) - 1)
 
     def _enter(self, block: int, loop: Cycle | None) -> State:
         """The state as a block begins."""
@@ -295,7 +282,9 @@ class Evolution:
         around = loop.parent if loop and loop.header == block else loop
         for location in differing:
             values = tuple(dict.fromkeys(self.held(each, location) for each in ends))
-            changed[location] = self._new(Symbol(Origin.JOIN, values, loop=around))
+            changed[location] = self._new(
+                Symbol(Origin.JOIN, values, self.forest.spans[block].start, around, location)
+            )
         if loop and loop.header == block and self._written.keys() >= loop.blocks:
             carried = self.carried[loop] = {}
             places = set[Location]().union(*(self._written[each] for each in loop.blocks))
@@ -320,8 +309,9 @@ class Evolution:
             for operand in effect.operands:
                 stored = operand.stored and self._evaluate(operand.stored, state, index, loop, made)
                 if slot := self._slot(operand.address, state.pushed):
-                    self.slot_bytes.setdefault(slot, operand.width)
-                    slots = slots | {slot: stored} if stored else slots
+                    if stored:
+                        self._sizes[slot].setdefault(stored, operand.width)
+                        slots = slots | {slot: stored}
                 else:
                     address = self._evaluate(operand.address, state, index, loop, made)
                     accesses.append(Access(index, operand, address, stored))
@@ -343,6 +333,7 @@ class Evolution:
                 term = made[atom]
             elif atom.kind is Kind.LOAD and (slot := self._slot(atom.inputs[0], state.pushed)):
                 term = self.held(state, slot)
+                self._sizes[slot].setdefault(term, atom.detail // 8)
             else:
                 inputs = [self._evaluate(each, state, index, loop, made) for each in atom.inputs]
                 term = made[atom] = self._apply(atom, inputs, index, loop)
@@ -353,7 +344,7 @@ class Evolution:
         if is_extension(atom, _COUNTER_BITS):
             return inputs[0]
         if atom.kind is Kind.PRODUCT:
-            return self._product(inputs[0], inputs[1], index, loop)
+            return self.product(inputs[0], inputs[1], index, loop)
         if atom.kind is not Kind.LOAD:
             # Compilers keep addresses in vector registers when they run out of others.
             if len(set(inputs)) == 1 and _COPY.match(self.code[index].text):
@@ -364,7 +355,7 @@ class Evolution:
             known = self._known[inputs[0]] = self._new(Symbol(Origin.LOAD, (*inputs,), index, loop))
         return known
 
-    def _product(self, left: Value, right: Value, index: int, loop: Cycle | None) -> Value:
+    def product(self, left: Value, right: Value, index: int, loop: Cycle | None) -> Value:
         if not left.terms or not right.terms:
             return multiply(left, right)
         return self._new(Symbol(Origin.PRODUCT, (left, right), index, loop))

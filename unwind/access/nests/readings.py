@@ -84,7 +84,7 @@ class Reading:
         atom, wanted = _newest(value.terms)
         holders = self._in_registers.get(atom, ()), self._in_slots.get(atom, ())
         for location, held, factor in (*self._untouched(atom), *holders[0], *holders[1]):
-            if (number := self._fetch(location)) is None:
+            if (number := self._fetch(location, held)) is None:
                 continue
             if held.terms == value.terms:
                 return sign_extended(number - held.constant + value.constant)
@@ -108,7 +108,7 @@ class Reading:
         is_kept = at not in state.registers and at not in state.slots and at not in self._lost
         return [(at, of(atom), 1)] if symbol.origin is Origin.INPUT and is_kept else []
 
-    def _fetch(self, location: Location) -> int | None:
+    def _fetch(self, location: Location, contents: Value) -> int | None:
         registers = self._frame.registers
         if not isinstance(location, Slot):
             if location == BIAS:
@@ -116,7 +116,7 @@ class Reading:
             word = registers[location] if location < min(len(registers), UNSAMPLED) else None
             # A 32-bit instruction leaves a negative number with zeros above it.
             return word and sign_extended(word, 64 if word >> 32 else 32)
-        size = self._evolution.slot_bytes.get(location, 0)
+        size = self._evolution.slot_bytes(location, contents)
         if (base := registers[location.base]) is None or size not in (4, 8):
             return None
         is_from_start = location.base == self._evolution.architecture.sp

@@ -1,5 +1,6 @@
 """A loop's own accesses, grouped by the moving address from which they are offset."""
 
+import re
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -7,7 +8,10 @@ from hpcprof.unwind.access.nests.evolution import Access, Evolution, Origin
 from hpcprof.unwind.access.nests.forest import Cycle
 from hpcprof.unwind.access.nests.readings import Reading
 from hpcprof.unwind.instructions.arithmetic import arithmetic
-from hpcprof.unwind.instructions.values import ZERO, Kind, Value, atoms, of
+from hpcprof.unwind.instructions.values import ZERO, Kind, Value, add, atoms, of
+
+_SELECT = re.compile(r"cmov|csel|isel")
+_DEEPEST_CHOICE = 4
 
 
 class Motion(IntEnum):
@@ -53,7 +57,7 @@ def find_streams(evolution: Evolution, loop: Cycle) -> list[Stream]:
     for block in loop.own:
         for access in evolution.accesses[block]:
             if not evolution.code[access.instruction].effect.is_call:
-                address = evolution.typical(access.address, loop)
+                address = _typical(evolution, access.address, loop)
                 alike.setdefault(address.terms, []).append(
                     (block, access._replace(address=address))
                 )
@@ -114,3 +118,27 @@ def _motion(evolution: Evolution, loop: Cycle, address: Value, step: Value | Non
     if any(place.terms == address.terms for place in places):
         return Motion.CHASE
     return Motion.INDIRECT if places else Motion.IRREGULAR
+
+
+def _typical(evolution: Evolution, value: Value, loop: Cycle, depth: int = 0) -> Value:
+    """A value with one choice made wherever all move alike, as upwind and downwind do."""
+    result = Value(value.constant)
+    for atom, factor in value.terms if depth < _DEEPEST_CHOICE else ():
+        symbol, term = evolution.symbol(atom), of(atom)
+        selects = symbol.origin is Origin.RESULT and _SELECT.match(
+            evolution.code[symbol.instruction].text
+        )
+        if evolution.step(term, loop) is None:
+            if symbol.origin is Origin.PRODUCT:
+                left, right = (_typical(evolution, each, loop, depth + 1) for each in symbol.inputs)
+                if (left, right) != symbol.inputs:
+                    term = evolution.product(left, right, symbol.instruction, symbol.loop)
+            elif selects or symbol.origin is Origin.JOIN:
+                offered = symbol.inputs[:2] if selects else symbol.inputs
+                choices = [_typical(evolution, each, loop, depth + 1) for each in offered]
+                moving = [each for each in choices if evolution.step(each, loop) != ZERO]
+                steps = {evolution.step(each, loop) for each in moving}
+                if len(steps) == 1 and None not in steps and (selects or moving == choices):
+                    term = moving[0]  # a choice that stands still is a clamp at the edge
+        result = add(result, term, factor)
+    return result if depth < _DEEPEST_CHOICE else value
