@@ -23,7 +23,7 @@ _WAY = 4096  # bytes
 _USUAL_L1 = 32 << 10
 _LEAST_PERIOD = 512  # bytes; a stride with a smaller power of two still reaches many sets
 _OVERFLOW = 2  # times the lines that the sets hold, so that few survive until they are reused
-_FAR = 0.5  # of every ceiling; a loop that comes nearer loses little to conflicts
+_FAR = 0.7  # of every ceiling; a loop that comes nearer loses little to conflicts
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcprof.formats.columns.table import Array
+from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.profiler.findings import cured_loop
-from hpcprof.profiler.findings.evidence import Evidence, Nest
+from hpcprof.profiler.findings.evidence import NO_ROWS, Evidence, Nest
 from hpcprof.profiler.findings.finding import Advice, Facts, Finding
 from hpcprof.profiler.findings.page_faults import HUGE_PAGES_CURE
 from hpcprof.profiler.findings.sparse import sparse_accesses
 from hpcprof.profiler.findings.speedup import Saving
 from hpcprof.profiler.presentation import figures
 from hpcprof.profiler.query.loop_figures import LAST_CACHE, MEMORY
-from hpcprof.profiler.query.loops import Limit, LoopArray, Pattern
+from hpcprof.profiler.query.loops import Limit, LoopArray, LoopNest, Pattern
 
 _LARGEST_NODE = 4096  # bytes; a block larger than a page is taken for an array of nodes
 _LEAST_WORKING_SET = 2  # times L2, so that most loads of a random traversal miss it
@@ -24,6 +24,7 @@ _CONTAINERS = {
     "hash table": re.compile(r".*(_Hashtable|__hash_table|unordered_(multi)?(map|set))"),
     "tree": re.compile(r".*(_Rb_tree|__tree\b)"),
 }
+_FEW_WAITS = 0.1  # of a loop's time
 _TLB_ENTRIES = 2048
 # A core looks about 300 instructions ahead, and keeps about 16 misses in flight.
 _INSTRUCTIONS_TO_OVERLAP = 20
@@ -115,6 +116,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for nest, arrays in waiting:
         objects = evidence.objects_of(arrays)
         rows = nest.rows[np.isin(evidence.query.sums.object[nest.rows], objects)]
+        if _is_unsampled(nest.loop):
+            rows = nest.rows
         part = Nest(nest.loop, rows, evidence.share(rows))
         # A probe of a hash table follows only one link, in a loop that has no chain of its own.
         if linked := [row for row in objects if row in chased]:
@@ -133,12 +136,18 @@ def _scattered(evidence: Evidence, nest: Nest) -> list[LoopArray]:
     arrays = [
         it
         for it in nest.loop.arrays
-        if it.pattern in _SCATTERED and not it.in_step and it.seconds
+        if it.pattern in _SCATTERED and not it.in_step and it.object != NONE
         if (it.reach or 0) > _LEAST_WORKING_SET * evidence.cache_size
-        if len(evidence.beyond_cache.get(it.object, ()))
-        and not evidence.query.index.is_stack[it.object]
+        if (it.seconds and len(evidence.beyond_cache.get(it.object, ())))
+        or _is_unsampled(nest.loop)
+        if not evidence.query.index.is_stack[it.object]
     ]
     return sorted(arrays, key=lambda it: -it.seconds)
+
+
+def _is_unsampled(loop: LoopNest) -> bool:
+    """Whether its samples land too far after the loads that it waits for to name them."""
+    return sum(it.seconds for it in loop.arrays) < _FEW_WAITS * loop.user_seconds
 
 
 def _working_set(arrays: list[LoopArray]) -> int:
@@ -158,7 +167,7 @@ def _chasing(
     )
     if structure in _CONTAINERS:
         # Another container replaces the whole loop, and a lookup's first miss, which is in none.
-        others = np.concatenate([evidence.beyond_cache[row] for row in objects])
+        others = np.concatenate([evidence.beyond_cache.get(row, NO_ROWS) for row in objects])
         others = others[untold[others]]
         untold[others], rows = False, np.append(rows, others)
         seconds = nest.loop.user_seconds + evidence.seconds(others)

@@ -16,6 +16,11 @@ HUGE_PAGES_CURE = (
     "madvise(MADV_HUGEPAGE) on the block; hpcprof-py tune tries both."
 )
 _LEAST_BY_HUGE_PAGES = 0.25  # the kernel may have to compact memory, or a hypervisor to supply it
+# Seconds of a fault. What it takes beyond this, a hypervisor spends on supplying the page, and
+# spends on each part of a huge page too.
+_HANDLING = 1.5e-6
+_FEWEST_HUGE_BYTES = 8 << 20  # the two ends of a block stay in small pages
+_SPARSE = 2  # pages for each one that is touched; a huge page is cleared whole
 _BY_POPULATING = 0.0, 0.6  # a file's pages must still be mapped, though in one call
 _FAULT_AROUND = 4  # pages; the kernel maps up to 16 of a file at each fault
 _UNSAMPLED = 1.15  # the run also loses the pages' release at exit, and some misses of the TLB
@@ -64,7 +69,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         seconds, count = float(costs.seconds[row]), int(costs.counts[row])
         # At best, all that remains is to clear the pages at the memory's bandwidth.
         most = max(seconds - clearing * count, 0) * _UNSAMPLED
-        saving = Saving(_LEAST_BY_HUGE_PAGES * most, most)
+        least = _LEAST_BY_HUGE_PAGES * min(most, _HANDLING * count)
+        saving = Saving(least * _suits_huge_pages(evidence, row), most)
         yield Finding(
             PageFaults(count, query.index.page_size, seconds / count, is_file),
             [row],
@@ -74,3 +80,10 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             site=costs.line(row),
             other_samples=int(costs.samples[row]),
         )
+
+
+def _suits_huge_pages(evidence: Evidence, row: int) -> bool:
+    """Whether it is sure to get them from malloc, and to use what they hold."""
+    objects = evidence.profile.objects
+    is_large = objects.kind[row] == "heap" and objects.size[row] >= _FEWEST_HUGE_BYTES
+    return bool(is_large) and evidence.faults.pages_a_fault(row) <= _SPARSE

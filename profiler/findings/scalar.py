@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hpcprof.formats.profile.schema import Role
 from hpcprof.profiler.findings import cured_loop
-from hpcprof.profiler.findings.evidence import Evidence
+from hpcprof.profiler.findings.evidence import Evidence, Nest
 from hpcprof.profiler.findings.finding import Advice, Facts, Finding
 from hpcprof.profiler.findings.speedup import Saving
 from hpcprof.profiler.query.loops import Limit, LoopNest, Pattern
@@ -20,6 +20,7 @@ _LEAST_UNIT = 0.9  # of the accesses; gathers cost a vector loop what they cost 
 _FEWEST_TRIPS = 4  # vectors in one run of the loop; shorter runs go to the remainder loop
 _MOST_IN_CALLS = 0.25
 _BY_OPTIMIZING = 0.35, 0.85  # of the time; a half to four fifths of the instructions go
+_BESIDE_BRANCHES = 0.2  # the least of the time, where a loop has branches
 
 # By reason: what the code shows, and the cure.
 _REASONS = {
@@ -95,7 +96,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if loop.limit in (Limit.BANDWIDTH, Limit.LATENCY, Limit.KERNEL) or loop.atomics:
             continue
         if reason := _reason(loop):
-            saving = _saving(loop, reason)
+            is_unoptimized = reason == "unoptimized"
+            saving = _by_optimizing(evidence, nest) if is_unoptimized else _saving(loop, reason)
             if evidence.query.code.role(loop.frame) in (Role.SYSTEM_LIBRARY, Role.LANGUAGE):
                 reason = "library"  # the user does not compile it
             facts = ScalarLoop(
@@ -118,11 +120,9 @@ def _optimization(flags: str) -> str | None:
 
 def _reason(loop: LoopNest) -> str | None:
     level = _optimization(loop.flags)
-    if loop.call_seconds > _MOST_IN_CALLS * loop.seconds:
-        return None
     if level == "0":
         return "unoptimized"
-    if not _suits_vectors(loop):
+    if loop.call_seconds > _MOST_IN_CALLS * loop.seconds or not _suits_vectors(loop):
         return None
     if loop.chain and loop.chain.kind == "reduction" and _adds_one_by_one(loop):
         return "reduction"
@@ -158,9 +158,19 @@ def _adds_one_by_one(loop: LoopNest) -> bool:
     return is_in_order and (loop.limit is Limit.DEPENDENCY or is_slowest)
 
 
+def _by_optimizing(evidence: Evidence, nest: Nest) -> Saving:
+    """The callees in the loop's own binary gain too, and most are then inlined."""
+    profile, loop = evidence.profile, nest.loop
+    modules = profile.functions.module[profile.frames.function]
+    leaves = profile.contexts.frame[evidence.query.sums.context[nest.rows]]
+    least, most = _BY_OPTIMIZING
+    # A mispredicted branch costs the same however few instructions surround it.
+    least = _BESIDE_BRANCHES if loop.branches >= 1 else least
+    seconds = evidence.seconds(nest.rows[modules[leaves] == modules[loop.head]])
+    return Saving.of(seconds, least, most)
+
+
 def _saving(loop: LoopNest, reason: str) -> Saving:
-    if reason == "unoptimized":
-        return Saving.of(cured_loop.own_seconds(loop), *_BY_OPTIMIZING)
     widest = min(loop.cpu_vector_bits or _BASE_BITS, _PREFERRED_BITS)
     if reason not in ("flags", "narrow") and not _WIDE_TARGET.search(loop.flags):
         widest = _BASE_BITS

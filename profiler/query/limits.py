@@ -98,6 +98,8 @@ def _by_samples(nest: LoopNest, ceilings: Ceilings, bounds: dict[Limit, float]) 
             return Limit.LATENCY if is_slow and 0 < run <= _SHORT_RUN else Limit.UNKNOWN
         is_plain = run >= _LONG_RUN and nest.branches < 0.5 and need[Limit.BANDWIDTH] >= work
         return Limit.BANDWIDTH if is_plain else Limit.UNKNOWN
+    if _waits_unseen(nest, ceilings, bounds):
+        return Limit.LATENCY
     is_counted = not bounds and nest.trips and not nest.is_guessed
     if is_counted and nest.call_seconds <= _MINOR_CALLS * nest.seconds and _stays_in_cache(nest):
         return Limit.DEPENDENCY if need[Limit.DEPENDENCY] > need[Limit.CORE] else Limit.CORE
@@ -107,6 +109,17 @@ def _by_samples(nest: LoopNest, ceilings: Ceilings, bounds: dict[Limit, float]) 
         rival = max(need[Limit.BANDWIDTH] / 0.75, need[Limit.DEPENDENCY])
         is_other = rival > need[Limit.CORE] * (not nest.is_guessed)
     return Limit.CORE if _seldom_waits(nest) and not is_other else Limit.UNKNOWN
+
+
+def _waits_unseen(nest: LoopNest, ceilings: Ceilings, bounds: dict[Limit, float]) -> bool:
+    """Whether only its scattered loads can explain its speed, though few samples name them.
+
+    A sample lands after the slow load. If that is at the head of a block, it names no access.
+    """
+    misses = sum(each.loads for each in _scattered(nest) if each.level == MEMORY)
+    if not bounds or nest.branches or nest.calls or _is_shared(nest):
+        return False
+    return misses * ceilings.latency_seconds * (nest.iterations_per_second or 0) >= 1
 
 
 def _seldom_waits(nest: LoopNest) -> bool:

@@ -13,6 +13,7 @@ from hpcprof.unwind.instructions.values import UNSAMPLED, ZERO, Value, add, of
 
 _TAKEN_IF_EQUAL = re.compile(r"j([lgba]?e|ns) |b\.?(eq|[lg]e|[lh]s|pl)")
 _COUNTERS_READ, _COUNTERS_TRIED = 2, 6
+_LONGEST_STEP = 1 << 31  # a longer one wraps around, as a multiplicative hash of the counter does
 _MOST_JOINS = 6  # followed back, to see that all paths agree
 _LONGEST_BARE_TEST = 6  # instructions in a header that only tests, as at -O0
 
@@ -59,7 +60,8 @@ class Counters:
             if (at := reading(value)) is None:
                 unread.append(entry)
             elif by := reading(step):
-                counters[which] = at / by
+                if abs(by) < _LONGEST_STEP:
+                    counters[which] = at / by
             else:
                 unscaled.append((which, at))
             if _COUNTERS_READ in (len(counters), len(unscaled) - 1):
