@@ -123,18 +123,21 @@ class Built(NamedTuple):
     flags: list[str]
 
 
-def built(name, compiler="gcc"):
-    """Fetch and build a program unless that is cached. None if `compiler` lacks its language."""
+def built(name, compiler="gcc", level=""):
+    """Fetch and build a program unless that is cached. None if `compiler` lacks its language.
+
+    A `level` such as -O0 overrides the usual one.
+    """
     program = PROGRAMS[name]
     if not (driver := COMPILERS[compiler].get(program.language)):
         return None
     folder = CACHE / name
-    build, data = folder / compiler, folder / "input"
+    build, data = folder / (compiler + level), folder / "input"
     build.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         source = _fetched(program, folder)
-        files, flags = _files(program, source), ["-g", "-w", *program.flags.split()]
+        files, flags = _files(program, source), ["-g", "-w", *program.flags.split(), *level.split()]
         if program.make_input and not data.exists():
             data.write_text(program.make_input())
         if not (build / name).exists():

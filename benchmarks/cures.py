@@ -1,7 +1,8 @@
 """What each cure gains, against the range that its finding states for the whole run.
 
 A gain is the ratio of the least wall times, without the profiler. The programs are the examples,
-those of programs/twins.cpp, and some of the corpus. CURES_ONLY is a pattern for their names.
+those of programs/twins.cpp, and real ones: some of the corpus, Debian's own binaries, and NumPy.
+CURES_ONLY is a pattern for their names.
 The two NUMA faults are left out, since they cost nothing on a single node.
 """
 
@@ -9,6 +10,7 @@ import functools
 import os
 import re
 import subprocess
+import sys
 
 from benchmarks import corpus, harness
 from hpcprof.profiler.loading.inputs import open_profile
@@ -39,7 +41,19 @@ KERNELS = {
     "norms": "scalar-loop",
 }
 ON_HUGE_PAGES = "bwa", "metis", "liblinear", "lbfgsb"
-UNOPTIMIZED = "bzip2", "libsvm"
+UNOPTIMIZED = "bzip2", "libsvm", "tm-align", "voro++", "fasttree"
+INSTALLED = {  # Debian's own binaries, cured by huge pages
+    "gm": ("page-faults", "gm convert -size 6000x6000 gradient: -rotate 90 -flop null:"),
+    "python3": ("page-faults", "/usr/bin/python3 -c sorted(range(20000000))"),
+    "perl": ("random-access", "perl -e $h{$_}=1for(1..2000000)"),
+}
+NUMPY = {
+    "jacobi": "needless-copy",
+    "columns": "stride",
+    "lookups": "random-access",
+    "leapfrog": "bandwidth-bound",
+}
+ROUNDS = 2
 
 
 def twins(fault):
@@ -62,17 +76,18 @@ def kernel(name):
     return [[program, name] for program in kernel_programs()]
 
 
+def in_numpy(name):
+    command = [sys.executable, harness.PROGRAMS / "numpy_twins.py", name]
+    return command, [*command, "cured"]
+
+
 def on_huge_pages(name):
-    command = corpus.built(name).command
+    command = INSTALLED[name][1].split() if name in INSTALLED else corpus.built(name).command
     return command, ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", *command]
 
 
 def unoptimized(name):
-    built, program = corpus.built(name), harness.SCRATCH / name
-    driver = corpus.COMPILERS["gcc"][corpus.PROGRAMS[name].language]
-    command = [driver, *built.flags, "-O0", *built.files, "-lm", "-o", program]
-    subprocess.run(command, check=True, cwd=built.source)
-    return [program, *built.command[1:]], built.command
+    return corpus.built(name, level="-O0").command, corpus.built(name).command
 
 
 def cases():
@@ -84,6 +99,10 @@ def cases():
         yield name, kind, functools.partial(kernel, name)
     for name in ON_HUGE_PAGES:
         yield f"{name}, to huge pages", "random-access", functools.partial(on_huge_pages, name)
+    for name, (kind, _) in INSTALLED.items():
+        yield f"{name}, to huge pages", kind, functools.partial(on_huge_pages, name)
+    for name, kind in NUMPY.items():
+        yield f"NumPy's {name}", kind, functools.partial(in_numpy, name)
     for name in UNOPTIMIZED:
         yield f"{name}, from -O0", "scalar-loop", functools.partial(unoptimized, name)
 
@@ -95,9 +114,13 @@ def findings(*command):
     return build_view("findings", open_profile(str(path), None)).rows
 
 
-def least_seconds(command):
-    runs = (harness.run(*command, environment=ENVIRONMENT) for _ in range(harness.ROUNDS))
-    return min(each.seconds for each in runs)
+def least_seconds(*commands):
+    """The commands take turns, so that drift hits all alike."""
+    rounds = [
+        [harness.run(*each, environment=ENVIRONMENT).seconds for each in commands]
+        for _ in range(ROUNDS)
+    ]
+    return [min(each) for each in zip(*rounds, strict=True)]
 
 
 def main():
@@ -105,7 +128,7 @@ def main():
     for name, kind, commands in cases():
         if re.search(os.environ.get("CURES_ONLY", ""), name):
             faulty, cured = commands()
-            after, before = least_seconds(cured), least_seconds(faulty)
+            after, before = least_seconds(cured, faulty)
             row = next((it for it in findings(*faulty) if it["kind"] == kind), None)
             gain = round(before / after, 2)
             is_within = row and row["speedup_low"] <= gain <= row["speedup_high"]

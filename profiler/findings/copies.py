@@ -143,6 +143,10 @@ def _copies(evidence: Evidence) -> Iterator[Finding]:
             rows = rows[grows[contexts[rows]]]
         objects = np.flatnonzero(object_lines == line).tolist()
         facts, saving = NeedlessCopy(case, int(blocks[line])), _saving(evidence, rows)
+        # Without the copy, data that lie beyond the cache must still be fetched.
+        fetches = (query.sums.site[rows] != NONE) & ~query.residency.of_sums[rows]
+        fetches &= ~code.is_kernel_context[contexts[rows]]
+        saving = saving._replace(low=_saving(evidence, rows[~fetches]).low)
         yield Finding(facts, objects, rows, evidence.share(rows), saving, site=line)
 
 

@@ -175,6 +175,8 @@ def _chasing(
     else:
         cured = cured_loop.packed(nest.loop, arrays, evidence.level(size))
         saving = cured_loop.saving(nest.loop, cured | {Limit.DEPENDENCY: 0})
+        if structure == "indices" and nest.loop.branches >= 1:
+            saving = saving._replace(low=0)  # it may be a search, which has no one order
     facts = PointerChasing(size, evidence.cache_size, len(objects), block, structure)
     fields = evidence.field_names(evidence.query.rows[rows])
     return Finding(facts, objects, rows, evidence.share(rows), saving, fields)
