@@ -23,6 +23,7 @@ _SHORT_RUN, _LONG_RUN = (
     1024,
     16 << 10,
 )  # bytes of a sweep; a prefetcher needs some lines to start
+_UNSEEN = 0.02
 _IN_ORDER = 4  # times the speed of random loads
 _MINOR_CALLS = 0.25
 _FEW_MISSES = 0.002  # of the loads that a PMU sampled
@@ -116,8 +117,9 @@ def _waits_unseen(nest: LoopNest, ceilings: Ceilings, bounds: dict[Limit, float]
 
     A sample lands after the slow load. If that is at the head of a block, it names no access.
     """
-    misses = sum(each.loads for each in _scattered(nest) if each.level == MEMORY)
-    if not bounds or nest.branches or nest.calls or _is_shared(nest):
+    far = (each for each in _scattered(nest) if each.level == MEMORY)
+    misses = sum(each.loads for each in far if each.seconds < _UNSEEN * nest.user_seconds)
+    if bounds.get(Limit.CORE, 1) > NEAR / 2 or nest.branches or nest.calls or _is_shared(nest):
         return False
     return misses * ceilings.latency_seconds * (nest.iterations_per_second or 0) >= 1
 

@@ -126,3 +126,13 @@ def test_samples_that_rule_memory_out_leave_the_core(nanoseconds, array, figures
 )
 def test_waiting_for_a_stream_is_judged_by_the_length_of_its_sweeps(nanoseconds, trips, limit):
     assert verdict(nanoseconds, replace(STREAM, seconds=0.9), trips=trips)[0] == limit
+
+
+@pytest.mark.parametrize(
+    ("nanoseconds", "branches", "limit"),
+    [(40, 0, Limit.LATENCY), (40, 1, Limit.UNKNOWN), (400, 0, Limit.UNKNOWN)],
+)
+def test_a_gather_that_no_sample_names_is_blamed_if_nothing_else_can_be(
+    nanoseconds, branches, limit
+):
+    assert verdict(nanoseconds, replace(GATHER, seconds=0), branches=branches)[0] == limit
