@@ -16,6 +16,7 @@ class Heaps(Table):
     final_bytes = integer()  # at its end, or at the profile's
     resident_peak = integer(NONE)  # bytes, as last read
     is_lost = flag()  # its log had a gap, and the figures stop there
+    margin = integer()  # bytes by which its sizes may be off; 0 unless blocks were skipped
     is_highest = flag()  # the one of its run that `heap_levels` and `heap_holders` describe
 
 

@@ -15,6 +15,7 @@ from hpcprof.formats.columns.table import (
 )
 
 ROOT = 0  # the context above all others
+SKIPPED = "[skipped blocks]"  # the object of all heap blocks that the shim did not follow
 TRUNCATED = "[truncated]"  # the outermost frame of a stack that did not reach its entry point
 KERNEL = "[kernel]"  # the innermost frame of a sample taken in the kernel
 UNKNOWN = "[unknown]"  # an address in no mapping
@@ -212,6 +213,7 @@ class Allocations(Table):
     bytes = integer()
     freed_blocks = integer()
     freed_bytes = integer()
+    skipped_blocks = integer()  # of `blocks`, about how many were not followed but estimated
     largest = integer()
 
 

@@ -57,6 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--pause-while", metavar="FILE", help="take no samples while this file exists")
     add("--source", action="store_true", help="put the text of hot lines into the profile")
     add("--cures", metavar="FILE", help="profile the program with the cures that tune wrote")
+    add("--every-block", action="store_true", help="skip no heap block, however many there are")
     add("--interpreter", action="store_true", help="keep the native frames of Python itself")
     add_command(parser)
 
@@ -82,7 +83,8 @@ def run(arguments: argparse.Namespace) -> int:
     requests = plan_requests(sampled, arguments.frequency, arguments.period, bool(zones))
     subject = Attached(arguments.pid, window.end) if arguments.pid else command
     outcome = record(
-        subject, requests, arguments.output, window, meter, arguments.source, arguments.interpreter
+        *(subject, requests, arguments.output, window, meter),
+        *(arguments.source, arguments.interpreter, arguments.every_block),
     )
     return outcome.pass_on() if outcome else 0
 

@@ -57,6 +57,7 @@ class Churn(Facts):
     page_faults: int
     page_fault_share: float
     members: list[Member]
+    counts_are_exact: bool
 
     @property
     def variant(self) -> str:
@@ -64,10 +65,11 @@ class Churn(Facts):
 
     def advice(self, at: str) -> Advice:
         own, *others = self.members
-        problem = f"it is allocated and freed {self.blocks:,} times"
+        about = "" if self.counts_are_exact else "about "
+        problem = f"it is allocated and freed {about}{self.blocks:,} times"
         evidence = (
-            f"{own.object} had {self.blocks:,} blocks of {figures.size(self.mean_bytes)} on "
-            f"average, of which {self.freed_blocks:,} were freed. "
+            f"{own.object} had {about}{self.blocks:,} blocks of {figures.size(self.mean_bytes)} on "
+            f"average, of which {about}{self.freed_blocks:,} were freed. "
         )
         if self.allocator_share >= self.page_fault_share:
             evidence += (
@@ -103,9 +105,9 @@ class _Contexts:
         members, groups = group_rows(allocations.context)
         self.context, self.count = allocations.context[members], len(members)
         self.line = remap(allocations.site[members], query.code.line_of_frame)
-        self.blocks, self.freed, self.bytes = (
+        self.blocks, self.freed, self.bytes, self.skipped = (
             sum_by(groups, allocations[name], self.count)
-            for name in ("blocks", "freed_blocks", "bytes")
+            for name in ("blocks", "freed_blocks", "bytes", "skipped_blocks")
         )
         self.frees = (self.freed >= _LEAST_FREED * self.blocks) & (self.line != NONE)
         self.frees &= np.append(query.activity.is_work, False)[self.context]
@@ -135,6 +137,7 @@ class _Contexts:
             page_faults=int(faults[top]),
             page_fault_share=share if by_faults else 0.0,
             members=members,
+            counts_are_exact=not self.skipped[order].any(),
         )
         # The finding takes its first object's name, which must be the one that the counts are of.
         objects = [object_of[row] for row in order if row in object_of and top in object_of]

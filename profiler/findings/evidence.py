@@ -95,7 +95,9 @@ class Evidence:
         return np.append(code.tree.below(code.contexts_in(*names)), False)
 
     def objects_of(self, arrays: Iterable[LoopArray]) -> list[int]:
-        return list(dict.fromkeys(it.object for it in arrays if it.object != NONE))
+        """A finding takes the first one's name, so the skipped blocks come last."""
+        objects = dict.fromkeys(it.object for it in arrays if it.object != NONE)
+        return sorted(objects, key=self.query.index.is_skipped.item)
 
     def names(self, objects: Iterable[int]) -> list[str]:
         return [str(self.query.labels[row]) for row in objects]

@@ -147,8 +147,9 @@ class TouchIndex:
         totals = sum_by(groups, allocations.bytes, len(members))
         np.maximum.at(most, allocations.context[members], totals)
         most[NONE] = 0
-        return np.where(
-            self._query.index.shares_context,
-            objects.size,
-            np.maximum(most[objects.context], objects.size),
-        )
+        index, runs = self._query.index, len(self._profile.runs)
+        mean_bytes = allocations.bytes // np.maximum(allocations.blocks, 1)
+        skipped = sum_by(allocations.run, allocations.skipped_blocks * mean_bytes, runs)
+        sizes = np.maximum(most[objects.context], objects.size)
+        sizes = np.where(index.shares_context, objects.size, sizes)
+        return np.where(index.is_skipped, skipped.max(initial=0), sizes)

@@ -6,6 +6,7 @@ import numpy as np
 
 from hpcprof.formats.columns.table import Array
 from hpcprof.formats.profile.model import Profile
+from hpcprof.formats.profile.schema import SKIPPED
 from hpcprof.profiler.query.activity import Activity
 from hpcprof.profiler.query.code import Code
 from hpcprof.profiler.query.membership import Members
@@ -72,6 +73,11 @@ class ProfileIndex:
         contexts = self.profile.objects.context + 1
         found: Array = np.bincount(contexts)[contexts] > 1
         return found
+
+    @cached_property
+    def is_skipped(self) -> Array:
+        """By object: whether it stands for the heap blocks that were not followed."""
+        return np.asarray(self.profile.objects.name == SKIPPED)
 
     @cached_property
     def is_stack(self) -> Array:

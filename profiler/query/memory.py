@@ -17,11 +17,15 @@ class Peak(NamedTuple):
     seconds: float  # since its run began
     final_bytes: int | None  # still allocated at its end, or at that of an incomplete profile
     resident_bytes: int | None  # the most of the whole process that was in memory
-    is_exact: bool  # else the heap log had a gap, and a higher peak may have come after it
+    margin: int | None  # of error, in bytes; None if a higher peak may have come after a gap
     run: int
     pid: int
     process: str | None
     rank: int | None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.margin == 0
 
 
 class Span(NamedTuple):
@@ -56,15 +60,15 @@ def peaks(profile: Profile) -> list[Peak]:
     ranks = rank_of_thread(profile)
     found = []
     for row in np.lexsort((~heaps.is_highest, -heaps.peak_bytes)).tolist():
-        run, pid, is_exact = int(heaps.run[row]), int(heaps.pid[row]), not heaps.is_lost[row]
+        run, pid, is_lost = int(heaps.run[row]), int(heaps.pid[row]), heaps.is_lost[row]
         thread = thread_of.get((run, pid))
         found.append(
             Peak(
                 int(heaps.peak_bytes[row]),
                 int(heaps.peak_time[row]) / 1e9,
-                int(heaps.final_bytes[row]) if is_exact else None,
+                None if is_lost else int(heaps.final_bytes[row]),
                 _known(heaps.resident_peak[row]),
-                is_exact,
+                None if is_lost else int(heaps.margin[row]),
                 run,
                 pid,
                 None if thread is None else str(threads.process[thread]) or None,
@@ -72,6 +76,11 @@ def peaks(profile: Profile) -> list[Peak]:
             )
         )
     return found
+
+
+def skipped_blocks(profile: Profile) -> int:
+    """About how many were not followed. If any were, the counts of small blocks are estimates."""
+    return int(profile.allocations.skipped_blocks.sum())
 
 
 def highest_peak(profile: Profile) -> Peak | None:

@@ -61,13 +61,14 @@ def record(
     meter: "RecordingMeter | None" = None,
     embed_source: bool = False,
     shows_interpreter: bool = False,
+    every_block: bool = False,
 ) -> Outcome | None:
     """Record a command and return its outcome, or record a running process."""
     command = subject.command if isinstance(subject, Attached) else subject
     hard_limits.check_room_to_record()
     hard_limits.spare_address_space()
     output = Output(path, command[0])
-    channel, log = Channel(), ShimLog()
+    channel, log = Channel(), ShimLog(every_block)
     errors = ErrorStream(has_program=not isinstance(subject, Attached))
     origin = partial(Origin.here, command, embed_source)
     analysis = _start_analysis(origin, channel, log, output, errors)

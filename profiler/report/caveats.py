@@ -10,6 +10,7 @@ from hpcprof.profiler.events.event import Basis
 from hpcprof.profiler.presentation import figures
 from hpcprof.profiler.presentation.report import FinePrint
 from hpcprof.profiler.query.membership import missing_ranks, separate_runs
+from hpcprof.profiler.query.memory import skipped_blocks
 from hpcprof.profiler.query.query import Query
 from hpcprof.profiler.query.span import span_of
 
@@ -60,6 +61,7 @@ def truncated_samples(query: Query) -> int:
 def losses(query: Query) -> dict[str, int]:
     names = ("lost_samples", "lost_records", "throttles", "heap_gaps")
     counts = {name: int(query.profile.runs[name].sum()) for name in names}
+    counts["skipped_blocks"] = skipped_blocks(query.profile)
     return {**counts, "truncated_samples": truncated_samples(query)}
 
 
@@ -128,6 +130,12 @@ def caveats(query: Query) -> list[str]:
     if missing := [words for name, words in wording.items() if lost[name]]:
         is_slight = cut < _NOTABLY_TRUNCATED and missing == [wording["truncated_samples"]]
         sentences.append((FinePrint if is_slight else str)(f"Missing: {'; '.join(missing)}."))
+    if skipped := lost["skipped_blocks"]:
+        sentences.append(
+            f"About {skipped / query.profile.allocations.blocks.sum():.0%} of the heap blocks, all "
+            "small and of short-lived kinds, were skipped: their time shows as [skipped blocks], "
+            "and counts of small blocks are estimates. `record --every-block` follows all."
+        )
     sentences += filter(
         None, [_unnamed_code(query), _rates(query), _throttling(runs), energy_note(query.profile)]
     )

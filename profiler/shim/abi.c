@@ -1,6 +1,7 @@
 /* The layout of the shared memory, which the recorder checks against its own before it starts. */
 #include "log.h"
 #include "python.h"
+#include "skipping.h"
 #ifdef SAMPLES_ITSELF
 #include "sampler/queue.h"
 #endif
@@ -15,9 +16,10 @@ EXPORT const struct {
     word value;
 } hpcprof_layout[] = {
     VALUE(CHUNKS), VALUE(CHUNK_WORDS), VALUE(CONTEXT_BITS), VALUE(MAX_FRAMES),
-    VALUE(NODE_WHOLE), VALUE(NODE_CUT), VALUE(KIND_MMAP),
+    VALUE(NODE_WHOLE), VALUE(NODE_CUT), VALUE(KIND_MMAP), VALUE(KIND_WEIGHTED),
     VALUE(STREAM_BLOCKS), VALUE(STREAM_NOTES), VALUE(HINT_BITS), VALUE(RUN),
     VALUE(EVENT_FREE), VALUE(CONTROL_TICK), VALUE(CONTROL_HIGH), VALUE(CONTROL_SIZE),
+    VALUE(CONTROL_BALANCE), VALUE(BALANCE_BITS), VALUE(BALANCE_MARGIN), VALUE(WEIGHT),
     VALUE(NOTE_START), VALUE(NOTE_FORK), VALUE(NOTE_MAP), VALUE(NOTE_UNMAP), VALUE(NOTE_THREAD),
     VALUE(NOTE_THREAD_END), VALUE(NOTE_OWN_MALLOC), VALUE(NOTE_STOP), VALUE(NOTE_TOUCHED),
     SIZE(log), FIELD(log, gap), FIELD(log, cycle_clock), FIELD(log, origin_tick),
@@ -26,7 +28,7 @@ EXPORT const struct {
     FIELD(log, nodes_reused), FIELD(log, region_count), FIELD(log, unmarked_entries),
     FIELD(log, waited), FIELD(log, thread_threshold), FIELD(log, creator_waits), FIELD(log, taken),
     FIELD(log, chunks), FIELD(log, data), FIELD(log, nodes), FIELD(log, spare), FIELD(log, regions),
-    FIELD(log, turn), FIELD(log, reading_count), FIELD(log, readings),
+    FIELD(log, turn), FIELD(log, reading_count), FIELD(log, readings), FIELD(log, block_interval),
     SIZE(chunk), FIELD(chunk, sequence), FIELD(chunk, kind), FIELD(chunk, writer),
     FIELD(chunk, pid),
     FIELD(chunk, image), FIELD(chunk, used), FIELD(chunk, closed), FIELD(chunk, first),

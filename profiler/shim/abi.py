@@ -1,4 +1,4 @@
-"""The layout of the log, as log.h and stack.h declare it. `declared` is checked against abi.c."""
+"""The layout of the log, as the shim's headers declare it. `declared` is checked against abi.c."""
 
 import ctypes
 import struct
@@ -18,7 +18,9 @@ HINT_BITS = 30
 RUN = 32
 EVENT_FREE = 1 << 62
 CONTROL_BITS = 61
-CONTROL_TICK, CONTROL_HIGH, CONTROL_SIZE = 4, 5, 6  # above those bits
+CONTROL_TICK, CONTROL_HIGH, CONTROL_SIZE, CONTROL_BALANCE = 4, 5, 6, 7  # above those bits
+BALANCE_BITS, BALANCE_MARGIN = 16, 8 << 10
+KIND_WEIGHTED, WEIGHT = 128, 32
 ALLOCATION_KINDS = ("", "malloc", "calloc", "realloc", "aligned", "new", "mmap")
 
 CHUNK_FIELD_NAMES = ("sequence", "kind", "writer", "pid", "image", "used", "closed", "first")
@@ -72,7 +74,8 @@ class Header(ctypes.Structure):
         ("origin_nanoseconds", ctypes.c_int64),
         ("turn", ctypes.c_int64),
         ("reading_count", ctypes.c_int64),
-        ("_first_line", ctypes.c_int64 * 2),
+        ("block_interval", ctypes.c_int64),
+        ("_first_line", ctypes.c_int64),
         ("heartbeat", ctypes.c_int64),
         ("open_chunks", ctypes.c_int64),
         ("backlog", ctypes.c_int64),
@@ -117,6 +120,11 @@ def declared() -> dict[str, int]:
         "CONTROL_TICK": CONTROL_TICK << CONTROL_BITS,
         "CONTROL_HIGH": CONTROL_HIGH << CONTROL_BITS,
         "CONTROL_SIZE": CONTROL_SIZE << CONTROL_BITS,
+        "CONTROL_BALANCE": CONTROL_BALANCE << CONTROL_BITS,
+        "BALANCE_BITS": BALANCE_BITS,
+        "BALANCE_MARGIN": BALANCE_MARGIN,
+        "KIND_WEIGHTED": KIND_WEIGHTED,
+        "WEIGHT": WEIGHT,
         "STREAM_BLOCKS": BLOCK_STREAM,
         "STREAM_NOTES": NOTE_STREAM,
         **{f"NOTE_{kind.name}": kind for kind in NoteKind},

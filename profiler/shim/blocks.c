@@ -61,26 +61,64 @@ static uint32_t untimed_after(struct thread *thread, word tick, uint32_t left)
     return thread->run_length;
 }
 
+/* Makes room for a timed event and its run, and returns where its words go; or null. */
+INLINE word *begin_event(struct thread *thread, word high, word *tick)
+{
+    struct stream *stream = &thread->blocks;
+    thread->untimed = 0;
+    if (UNLIKELY(stream->end - stream->next < MOST_WORDS + RUN) && !advance(thread))
+        return NULL;
+    /* The recorder orders events by tick, and a coarse clock repeats itself. */
+    *tick = *tick > thread->last_tick ? *tick : thread->last_tick + 1;
+    word *next = stream->next;
+    bool is_first = next == stream->start;
+    if (is_first)
+        *next++ = CONTROL_TICK | *tick;
+    if (is_first || high != thread->high)
+        *next++ = CONTROL_HIGH | (thread->high = high);
+    return next;
+}
+
+/* A tick of 0 is now. */
+void log_balance(struct thread *thread, word tick)
+{
+    tick = tick ?: block_tick(thread);
+    word rise = thread->skipping.rise, fall = rise - thread->skipping.balance;
+    thread->skipping.rise = thread->skipping.balance = 0;
+    word *next = begin_event(thread, thread->high, &tick);
+    if (!next)
+        return;
+    *next++ = CONTROL_TICK | tick;
+    *next++ = CONTROL_BALANCE | rise << BALANCE_BITS | fall;
+    stream_publish(&thread->blocks, next - thread->blocks.next);
+    thread->last_tick = tick + 1;
+}
+
+__attribute__((destructor)) static void settle_at_exit(void)
+{
+    struct thread *thread = shared_log && process->ledger ? enter() : NULL;
+    if (!thread)
+        return;
+    if (thread->skipping.rise | thread->skipping.balance)
+        log_balance(thread, 0);
+    leave(thread);
+}
+
 void log_timed(struct thread *thread, word address, word event, size_t size, word tick)
 {
     struct stream *stream = &thread->blocks;
     uint32_t left = thread->untimed;
-    thread->untimed = 0;
     if (size >= TIMED_FREE && !needs_timed_free(address))
         __atomic_or_fetch(&timed_frees[timed_slot(address) / 64], 1ul << timed_slot(address) % 64,
                           __ATOMIC_RELAXED);
     if (UNLIKELY(size >= HUGE_BLOCK && size < LARGEST_SIZE))
         touched_watch(address, size << CONTEXT_BITS | (event >> 32) % NODES, tick);
-    if (UNLIKELY(stream->end - stream->next < MOST_WORDS + RUN) && !advance(thread))
+    /* Whichever of two falls comes first, the peak is the same. */
+    if (thread->skipping.rise || (thread->skipping.balance && !(event & EVENT_FREE)))
+        log_balance(thread, tick);
+    word *next = begin_event(thread, address >> 32, &tick);
+    if (!next)
         return;
-    /* The recorder orders events by tick, and a coarse clock repeats itself. */
-    tick = tick > thread->last_tick ? tick : thread->last_tick + 1;
-    word *next = stream->next;
-    bool is_first = next == stream->start;
-    if (is_first)
-        *next++ = CONTROL_TICK | tick;
-    if (is_first || address >> 32 != thread->high)
-        *next++ = CONTROL_HIGH | (thread->high = address >> 32);
     if (size >= SMALL_BLOCK)
         *next++ = CONTROL_SIZE | (size < LARGEST_SIZE ? size : LARGEST_SIZE);
     *next++ = CONTROL_TICK | tick;
@@ -93,8 +131,36 @@ void log_timed(struct thread *thread, word address, word event, size_t size, wor
         __builtin_prefetch(next + 2 * RUN + ahead, 1);
 }
 
-void log_timed_free(struct thread *thread, word address)
+void follow_allocation(struct thread *thread, word address, size_t size, enum allocation_kind kind,
+                       word pc, word sp, word fp)
 {
+    const struct registers caller = {pc, sp, fp};
+    word context = UNLIKELY(size >= SMALLEST_PYTHON_BLOCK) && has_python
+                       ? python_context(thread, address, size, kind, &caller)
+                       : context_of(&thread->stack_cache, &thread->stack, &caller, kind, size);
+    word *ledger = LOAD(process->ledger);
+    if (ledger && UNLIKELY(LOAD(*ledger_place(ledger, address))))
+        was_skipped(thread, address); /* its entry would be of a block whose free we missed */
+    if (is_skippable(size)) {
+        if (thread->skipping.is_watching)
+            context = skipping_watch(&thread->skipping, address, site_key(&caller, size), context);
+        if (UNLIKELY(thread->skipping.left_to_skip <= thread->skipping.end_of_turn))
+            skipping_next_turn(thread);
+    }
+    word event = (size % SMALL_BLOCK << CONTEXT_BITS | context) << 32;
+    if (LIKELY(size < SMALL_BLOCK && joins_run(thread, address)))
+        log_untimed(thread, address, event);
+    else
+        log_timed(thread, address, event, size, block_tick(thread));
+    *recent_allocation(thread, address) = ++thread->blocks.allocations;
+}
+
+void follow_free(struct thread *thread, word address)
+{
+    if (UNLIKELY(has_python))
+        python_block_ends(address, true);
+    if (LIKELY(joins_run(thread, address) && !needs_timed_free(address)))
+        return log_untimed(thread, address, free_event(thread, address));
     if (process->has_huge_blocks && needs_timed_free(address))
         touched_end(address, true);
     log_timed(thread, address, free_event(thread, address), 0, block_tick(thread));

@@ -102,3 +102,20 @@ uint32_t context_learn(uint32_t parent, const struct frame *frame, unsigned kind
     unlock(&process->tables_lock);
     return node;
 }
+
+uint32_t context_weighted(uint32_t context)
+{
+    word key = edge_key(context, 0, KIND_WEIGHTED);
+    const word *edge = table_find(LOAD(edges), EDGE_WORDS, key);
+    if (LIKELY(edge))
+        return edge[1];
+    if (context <= NODE_CUT)
+        return context;
+    const struct node *plain = LOG_PART(nodes[context]);
+    lock(&process->tables_lock);
+    uint32_t twin =
+        new_node(plain->parent, plain->address, plain->kind | KIND_WEIGHTED, plain->nanoseconds);
+    twin = twin ? add_edge(key, twin) : 0;
+    unlock(&process->tables_lock);
+    return twin ?: context;
+}

@@ -14,6 +14,8 @@ void contexts_begin_anew(void);
 /* A new context of two frames, outside `edges`, so it needs no lock and no unwind rule. */
 uint32_t context_of_site(word pc, word second_pc, unsigned kind);
 uint32_t context_learn(uint32_t parent, const struct frame *frame, unsigned kind, enum claim claim);
+/* A twin of the context, each of whose blocks counts for many. */
+uint32_t context_weighted(uint32_t context);
 
 INLINE word edge_key(uint32_t parent, uint32_t site, unsigned kind)
 {

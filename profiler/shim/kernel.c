@@ -5,6 +5,7 @@
 #include "text.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <time.h>
 
 word page_size, clock_offset;
@@ -63,6 +64,14 @@ void *map_memory(size_t size, int flags, int descriptor, word offset)
 void *private_memory(size_t size)
 {
     return map_memory(size, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+/* How much a large table of ours may take under `ulimit -v`. 0 if a sandbox hides the limit. */
+word spare_address_space(void)
+{
+    enum { SHARE = 64 };
+    struct rlimit limit;
+    return SYSTEM_CALL(prlimit64, 0, RLIMIT_AS, NULL, &limit) ? 0 : limit.rlim_cur / SHARE;
 }
 
 /* As realloc does. `old` is null, or came from here. */

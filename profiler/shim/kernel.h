@@ -27,6 +27,7 @@ bool is_readable(word address);
 
 void *adopt_mapping(long result, size_t size);
 void *map_memory(size_t size, int flags, int descriptor, word offset);
+word spare_address_space(void);
 void *private_memory(size_t size);
 void *grow_memory(void *old, size_t old_size, size_t size);
 void *lasting_memory(size_t size);

@@ -26,6 +26,7 @@ from hpcprof.unwind.host.memory_file import memory_file
 
 _SPECIAL_TO_LOADER = frozenset(" :$")
 _THREADS_PER_CPU, _FEWEST_THREADS = 8, 64
+BLOCK_INTERVAL = 500  # nanoseconds for each block that a thread may follow, at a 20th of that
 
 
 def oversubscription_threshold() -> int:
@@ -43,7 +44,7 @@ def named_memory() -> tuple[int, str]:
 class ShimLog:
     """The heap log, as the front process holds it. Only the pages in use take memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, every_block: bool = False) -> None:
         check_layout(abi.declared())
         self.descriptor, self._address = named_memory()
         self._watch: Watch | None = None
@@ -63,6 +64,7 @@ class ShimLog:
             cycle_clock=cycle_clock,
             origin_tick=tick,
             origin_nanoseconds=now,
+            block_interval=0 if every_block else BLOCK_INTERVAL,
             heartbeat=now,
             backlog=abi.BACKLOG_CHUNKS,
             node_count=abi.NODE_CUT,

@@ -2,10 +2,8 @@
 #include "process.h"
 #include "text.h"
 
-#include <sys/resource.h>
-
 enum { NAP = SECOND / 1000, FEWEST_NAPS = 100, MOST_NAPS = 10000 };
-enum { SHARE_OF_ADDRESS_SPACE = 64, SMALLEST_BACKLOG = 32 };
+enum { SMALLEST_BACKLOG = 32 };
 static const word SILENT_RECORDER = 2ul * SECOND;
 
 struct log *shared_log;
@@ -41,11 +39,8 @@ EXPORT void hpcprof_read_clocks(word *tick, word *time)
 /* Under `ulimit -v`, chunks that wait to be read must not take the program's room. */
 static void fit_backlog_to_limit(void)
 {
-    struct rlimit limit;
-    if (SYSTEM_CALL(prlimit64, 0, RLIMIT_AS, NULL, &limit))
-        return;
-    word chunks = limit.rlim_cur / SHARE_OF_ADDRESS_SPACE / sizeof *shared_log->data;
-    if (chunks < LOAD(shared_log->backlog))
+    word room = spare_address_space(), chunks = room / sizeof *shared_log->data;
+    if (room && chunks < LOAD(shared_log->backlog))
         STORE(shared_log->backlog, chunks > SMALLEST_BACKLOG ? chunks : SMALLEST_BACKLOG);
 }
 

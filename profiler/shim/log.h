@@ -31,6 +31,9 @@ enum { HINT_BITS = 30, RUN = 32, SMALL_BLOCK = 1 << 10 };
 #define CONTROL_TICK (4ul << 61) /* of the next event; up to RUN - 1 more follow it, untimed */
 #define CONTROL_HIGH (5ul << 61) /* the high half of the addresses from here on */
 #define CONTROL_SIZE (6ul << 61) /* of the next allocation, which is not a small block */
+/* An event of its own: the most that the skipped blocks' bytes have risen since the last, and how
+ * far they have fallen from there, in BALANCE_BITS each. The fall has the next tick. */
+#define CONTROL_BALANCE (7ul << 61)
 
 struct chunk {
     word sequence; /* written last; 0 while the chunk is not in use */
@@ -76,6 +79,7 @@ struct log {
     word cycle_clock;      /* ticks are the CPU's time-stamp counter, not nanoseconds */
     word origin_tick, origin_nanoseconds;
     word turn, reading_count;  /* the front process raises both; no run outlasts its turn */
+    word block_interval; /* nanoseconds, in which a thread earns one block: see skipping.c */
     _Alignas(64) word heartbeat; /* when the recorder last looked, in nanoseconds; or 0 */
     word open_chunks, backlog;   /* how many are being written, and how many more may be in use */
     _Alignas(64) word sequence;

@@ -93,12 +93,13 @@ EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
 INLINE void *reallocate(void *(*next)(void *, size_t, size_t), void *old, size_t count, size_t each)
 {
     struct thread *thread = enter();
-    word tick = thread && old ? block_tick(thread) : 0;
-    if (thread && old && has_python)
+    bool is_followed = thread && old && !was_skipped(thread, (word)old & UNTAGGED);
+    word tick = is_followed ? block_tick(thread) : 0;
+    if (is_followed && has_python)
         python_block_ends((word)old & UNTAGGED, false);
     void *block = next(old, count, each);
     if (thread) {
-        if (old && (block || !count || !each))
+        if (is_followed && (block || !count || !each))
             log_free_at(thread, old, tick);
         if (block)
             log_allocation(thread, block, count * each, KIND_REALLOC, &CALLER);

@@ -7,18 +7,19 @@
 /* Every form takes at most three arguments, all in integer registers. */
 typedef void *operator(word, word, word);
 
-INLINE word allocations_logged(void)
+/* Not their number, but one that changes with each. */
+INLINE word allocations_seen(void)
 {
     struct thread *thread = this_thread()->thread;
-    return thread ? thread->blocks.allocations : 0;
+    return thread ? thread->blocks.allocations << 32 ^ (uint32_t)thread->skipping.left_to_skip : 0;
 }
 
-/* The thread is not marked busy, since new may throw. If it called malloc, that has been logged. */
+/* The thread is not marked busy, since new may throw. If it called malloc, that has been seen. */
 INLINE void *follow_new(operator *next, word size, word second, word third)
 {
-    word before = allocations_logged();
+    word before = allocations_seen();
     void *block = next(size, second, third);
-    struct thread *thread = block && allocations_logged() == before ? enter() : NULL;
+    struct thread *thread = block && allocations_seen() == before ? enter() : NULL;
     if (thread) {
         log_allocation(thread, block, size, KIND_NEW, &CALLER);
         leave(thread);

@@ -123,6 +123,7 @@ __attribute__((constructor)) static void start(void)
     threads_start();
     follow_forks();
     shared_log = log;
+    threads_adopt_first();
     struct local *local = enter_without_state();
     if (local)
         set_busy(local, false);

@@ -4,6 +4,7 @@
 #include "stack_cache.h"
 #include "log.h"
 #include "sampler.h"
+#include "skipping.h"
 #include "touched.h"
 
 enum { MOST_RECENT_BLOCKS = 1 << 18, LOCAL_BITS = 9 };
@@ -13,6 +14,7 @@ enum { MOST_RECENT_BLOCKS = 1 << 18, LOCAL_BITS = 9 };
 struct thread {
     word epoch;
     struct local *local;
+    struct skipping skipping;
     struct stream blocks;
     word high, turn, last_tick, run_start;
     uint32_t untimed, run_length; /* events that may yet join the run, and those that it has */
@@ -27,7 +29,7 @@ struct thread {
 /* A thread's own variables, found by its thread pointer. Real thread-local storage would enlarge a
  * table that glibc allocates for each thread, and so move the program's later blocks. */
 struct local {
-    word pointer;
+    _Alignas(64) word pointer;
     struct thread *thread;
     bool busy;   /* in a hook: calls made meanwhile are the allocator's own, or ours */
     bool exited; /* its destructors have run, so it borrows a state for each call */
@@ -48,6 +50,7 @@ struct process {
     word image, pid;
     bool threaded, has_huge_blocks;
     struct thread *alone; /* no other has logged anything since this one put itself here */
+    word *ledger;         /* see skipping.h; null until a thread needs it */
     _Alignas(64) struct lock notes_lock, tables_lock, threads_lock;
     word forking, listing; /* threads that are in fork, and that are reading the loader's list */
     struct stream notes;
@@ -56,12 +59,16 @@ struct process {
     struct table *regions; /* from a context and a body to a row of the log */
     int64_t live; /* threads, less those that we have seen end */
     bool was_oversubscribed;
+    word watched_threads;
     word joined; /* threads that did not start through our pthread_create */
     struct huge_block huge_blocks[HUGE_SLOTS];
 };
 
 SHARED struct process *process;
 SHARED struct local *locals[1 << LOCAL_BITS];
+/* The main thread's are in a chain like the rest, but quicker to reach. */
+SHARED struct local first_local;
+SHARED word first_pointer;
 
 bool process_ready(void);
 void stop_following(void);
@@ -72,6 +79,7 @@ bool allocator_holds(word address);
 
 struct local *local_find(void);
 struct local *enter_without_state(void);
+void threads_adopt_first(void);
 void threads_start(void);
 void threads_forget_others(void);
 struct thread *thread_join(struct local *local);
@@ -86,6 +94,8 @@ INLINE struct local **local_chain(word pointer)
 INLINE struct local *this_thread(void)
 {
     word pointer = thread_pointer();
+    if (LIKELY(pointer == first_pointer))
+        return &first_local;
     struct local *first = LOAD(*local_chain(pointer));
     return LIKELY(first && first->pointer == pointer) ? first : local_find();
 }

@@ -5,6 +5,7 @@
 
 enum allocation_kind {
     KIND_MALLOC = 1, KIND_CALLOC, KIND_REALLOC, KIND_ALIGNED, KIND_NEW, KIND_MMAP,
+    KIND_WEIGHTED = 128, /* added to one of those: see skipping.h */
 };
 enum { MAX_FRAMES = 512, PROBED_PAGES = 16 };
 

@@ -20,8 +20,18 @@ LIBC_FUNCTION(pthread_attr_init);
 LIBC_FUNCTION(pthread_attr_getstack);
 LIBC_FUNCTION(pthread_attr_getstacksize);
 
-struct local *locals[1 << LOCAL_BITS];
+struct local *locals[1 << LOCAL_BITS], first_local;
+word first_pointer;
 static pthread_key_t exit_key = -1; /* its destructor tells us of a thread's end */
+
+void threads_adopt_first(void)
+{
+    first_local = (struct local){.pointer = thread_pointer(), .stack = main_stack};
+    struct local **chain = local_chain(first_local.pointer);
+    while (!SWAP_IF(*chain, first_local.next, &first_local))
+        ;
+    first_pointer = first_local.pointer;
+}
 
 /* Takes no lock, since a signal handler could ask for it again. */
 struct local *local_find(void)
@@ -129,6 +139,7 @@ struct thread *thread_join(struct local *local)
         thread->blocks =
             (struct stream){.writer = (word)thread, .allocations = thread->blocks.allocations};
         thread->untimed = 0;
+        skipping_begin(thread);
     }
     return local->thread = thread;
 }

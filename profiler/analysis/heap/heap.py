@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hpcprof.formats.perf.samples import Integers, Words
+from hpcprof.formats.perf.samples import Integers, Mask, Words
 from hpcprof.profiler.analysis.heap.blocks import FOREVER, Blocks, Search
 from hpcprof.profiler.analysis.heap.clock import Clock
 from hpcprof.profiler.analysis.heap.log import Log
@@ -163,6 +163,15 @@ class Heap:
                     return is_followed
                 self._catch_up(self._replayed + 1)
 
+    def has_skipped(self, pid: int, times: Integers) -> Mask:
+        """Whether the program that the process ran at each time had had blocks skipped by then."""
+        with self._lock:
+            ticks, found = self._clock.ticks(times), np.zeros(len(times), bool)
+            for image in self._replay.images.get(pid, {}).values():
+                end = min(image.end, image.silent_since)
+                found |= (ticks >= image.level.skips_since) & (ticks < end)
+            return found
+
     def take_departed(self, fewest: int) -> Integers | None:
         """Take the contexts of ended processes for recycling, if there are at least `fewest`."""
         if self.nodes.count_in_use() < fewest:
@@ -182,7 +191,8 @@ class Heap:
 
     def allocated_bytes(self, contexts: Iterable[int]) -> int:
         with self._lock:
-            return self._replay.tally.bytes_of(list(contexts))
+            ids = np.fromiter(contexts, np.int64)
+            return int(self._replay.tally.bytes_of(ids) @ self.nodes.weights(ids))
 
     def stack(self, context: int) -> AllocationStack:
         return self.nodes.stack(context)
@@ -190,7 +200,8 @@ class Heap:
     def totals(self) -> Totals:
         with self._lock:
             self._catch_up(self._announced)
-            return self._replay.tally.totals(len(self.nodes))
+            count = len(self.nodes)
+            return self._replay.tally.totals(count).weighted(self.nodes.weights(slice(count)))
 
     def usage(self) -> list[Usage]:
         """The figures of each image that is running, or that has ended since the last call."""

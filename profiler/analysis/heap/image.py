@@ -50,7 +50,7 @@ class Image:
 
     def apply(self, threads: Sequence[Rows], samples: Integers) -> None:
         """Take in the next rows of each thread."""
-        threads = [rows for rows in threads if rows.allocations.size or rows.frees.size]
+        threads = [it for it in threads if it.allocations.size + it.frees.size + it.balances.size]
         if not threads:
             return
         for rows in threads:
@@ -67,7 +67,12 @@ class Image:
         for lives in changes.transient:
             self._freed.add(lives, samples)
         self._tally.count_live(changes.survivors[1], 1, self.level.peak_tick)
-        if self.level.add(changes.allocated, released):
+        allocated = [changes.allocated]
+        for ticks, rises, falls in (rows.balances for rows in threads if rows.balances.size):
+            self.level.skips_since = min(self.level.skips_since, int(ticks[0]))
+            allocated.append((ticks, rises))
+            released.append((ticks + 1, falls))
+        if self.level.add(allocated, released):
             self._mark_peak(ended, *changes.survivors[1:])
         self._live.add(*changes.survivors)
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.perf.samples import Integers
+from hpcprof.profiler.analysis.heap.blocks import FOREVER
+from hpcprof.profiler.shim.abi import BALANCE_MARGIN
 
 SPANS = 128  # of the series over time; neighbours are joined as the run goes on
 _FIRST_SPAN = 1 << 20  # nanoseconds
@@ -79,16 +81,23 @@ class Level:
         self.peak_tick = start
         self.resident_peak = NONE
         self.is_lost = False  # events were dropped, so the figures stop there
+        self.skips_since = FOREVER  # the tick of the first balance of skipped blocks
+        self.writers: set[int] = set()
         self.series = Series(self.peak_time)
         self._to_times = to_times
 
-    def add(self, allocated: Events, freed: Sequence[Events]) -> bool:
+    @property
+    def margin(self) -> int:
+        """How far the figures may be off, since each thread logs its balance only now and then."""
+        return (self.skips_since < FOREVER) * len(self.writers) * BALANCE_MARGIN
+
+    def add(self, allocated: Sequence[Events], freed: Sequence[Events]) -> bool:
         """Take in a batch's allocations and frees. True at a new peak.
 
         Putting every event in order would cost as much as all the rest of the replay. So events
         are summed in bins of time, and ordered only in bins that may hold a peak.
         """
-        signed = [(1, *allocated), *((-1, *each) for each in freed)]
+        signed = [(1, *each) for each in allocated] + [(-1, *each) for each in freed]
         parts = [(sign, ticks, sizes) for sign, ticks, sizes in signed if len(ticks)]
         if self.is_lost or not parts:
             return False

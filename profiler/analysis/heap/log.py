@@ -53,6 +53,7 @@ class Events(NamedTuple):
 
     threads: list[Rows]
     notes: list[Note]
+    writers: set[int]  # of those threads
     sizes: list[list[int]]  # tick, resident bytes, and their peak so far
 
 
@@ -111,13 +112,14 @@ class Log:
         streams = (chunks.image, chunks.pid, chunks.writer, chunks.kind)
         spans = (chunks.sequence, indices, read, chunks.used, chunks.first)
         table = sorted(np.stack((*streams, *spans), axis=1)[due].tolist())
-        events: dict[ImageKey, Events] = defaultdict(lambda: Events([], [], []))
-        for (start, pid, _, kind), group in groupby(table, lambda row: row[:4]):
+        events: dict[ImageKey, Events] = defaultdict(lambda: Events([], [], set(), []))
+        for (start, pid, writer, kind), group in groupby(table, lambda row: row[:4]):
             image, its_spans = events[ImageKey(start, pid)], [row[5:] for row in group]
             if kind == abi.NOTE_STREAM:
                 image.notes.extend(self._notes(its_spans, until))
             else:
                 image.threads.append(self._rows(its_spans, until, turns))
+                image.writers.add(writer)
         due = readings[: np.append(readings[:, 0] > until, True).argmax()]
         self._readings_read += len(due)
         for tick, pid, start, *sizes in due[due[:, 1] != 0].tolist():

@@ -71,7 +71,7 @@ def _guessed_allocations(threads: Sequence[Rows]) -> Integers:
     """For each free, an index into the batch's allocations, or one past their end."""
     parts, offset = [], 0
     outside = sum(len(rows.allocations[0]) for rows in threads)
-    for allocations, frees, first_allocation, _ in threads:
+    for allocations, frees, first_allocation, *_ in threads:
         inside = (frees[2] > first_allocation) & (
             frees[2] <= first_allocation + len(allocations[0])
         )

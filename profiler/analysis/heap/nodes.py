@@ -56,12 +56,18 @@ class Nodes:
             addresses.append(address)
         kind, pid = divmod(tag, 1 << _PID_BITS)
         whole = node == abi.NODE_WHOLE
-        return AllocationStack(pid, first_seen, tuple(addresses), whole, abi.ALLOCATION_KINDS[kind])
+        name = abi.ALLOCATION_KINDS[kind & ~abi.KIND_WEIGHTED]
+        return AllocationStack(pid, first_seen, tuple(addresses), whole, name)
 
     def columns(self, ids: Integers) -> NodeColumns:
         nodes = self._nodes.take(ids)
         kind, pid = np.divmod(nodes["tag"].astype(np.int64), 1 << _PID_BITS)
+        kind &= ~abi.KIND_WEIGHTED
         return NodeColumns(nodes["address"], nodes["nanoseconds"], nodes["parent"], pid, kind)
+
+    def weights(self, ids: Integers | slice) -> Integers:
+        """How many blocks each one that was followed in these contexts stands for."""
+        return np.where(self._nodes["tag"][ids] >> _PID_BITS & abi.KIND_WEIGHTED, abi.WEIGHT, 1)
 
     def count_in_use(self) -> int:
         return int(len(self) + self._header.nodes_reused - self._header.nodes_returned)

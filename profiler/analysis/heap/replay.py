@@ -61,6 +61,7 @@ class Replay:
             ticks, sizes, peaks = np.array(events.sizes).T
             image.level.add_resident(ticks, sizes, int(peaks.max()))
         threads = events.threads
+        image.level.writers |= events.writers
         if self._gap_end:
             threads = [rows.split(self._gap_end)[1] for rows in threads]
         for note in events.notes:

@@ -11,7 +11,9 @@ from hpcprof.profiler.shim import abi
 _LOW_HALF = (1 << 32) - 1
 _HINT_MASK = (1 << abi.HINT_BITS) - 1
 CONTROL_MASK = (1 << abi.CONTROL_BITS) - 1
-NO_DOUBTS = np.zeros((3, 0), np.int64)
+_CONTROLS = abi.CONTROL_TICK, abi.CONTROL_HIGH, abi.CONTROL_SIZE, abi.CONTROL_BALANCE
+_BALANCE_MASK = (1 << abi.BALANCE_BITS) - 1
+NO_DOUBTS = NO_BALANCES = np.zeros((3, 0), np.int64)
 
 
 class Rows(NamedTuple):
@@ -26,23 +28,28 @@ class Rows(NamedTuple):
     frees: Integers  # address, tick, and the number from 1 of the allocation that it probably ends
     first_allocation: int  # how many came before these
     doubts: Integers = NO_DOUBTS
+    balances: Integers = NO_BALANCES  # of skipped blocks: tick, bytes gained, and bytes then lost
 
     def split(self, tick: int) -> tuple["Rows", "Rows"]:
         """Split into the rows up to this tick and those after."""
         allocated, freed = (int(each[1].searchsorted(tick, "right")) for each in self[:2])
-        doubted = int(self.doubts[0].searchsorted(tick, "right"))
+        doubted, balanced = (
+            int(each[0].searchsorted(tick, "right")) for each in (self.doubts, self.balances)
+        )
         return (
             Rows(
                 self.allocations[:, :allocated],
                 self.frees[:, :freed],
                 self.first_allocation,
                 self.doubts[:, :doubted],
+                self.balances[:, :balanced],
             ),
             Rows(
                 self.allocations[:, allocated:],
                 self.frees[:, freed:],
                 self.first_allocation + allocated,
                 self.doubts[:, doubted:],
+                self.balances[:, balanced:],
             ),
         )
 
@@ -62,10 +69,12 @@ def decode(unread: Unread, until: int) -> tuple[Rows, int]:
     """The events up to the tick `until`, and the word at which they stop."""
     words, start, first, turns = unread
     controls = np.flatnonzero(words < 0)
-    kinds, values = words[controls] >> abi.CONTROL_BITS & 7, words[controls] & CONTROL_MASK
-    (marks, ticks), (highs, halves), (sized, sizes) = (
-        (controls[kinds == kind], values[kinds == kind])
-        for kind in (abi.CONTROL_TICK, abi.CONTROL_HIGH, abi.CONTROL_SIZE)
+    values = words.take(controls)
+    kinds = (values >> abi.CONTROL_BITS).astype(np.int8) & 7
+    values &= CONTROL_MASK
+    (marks, ticks), (highs, halves), (sized, sizes), (balanced, amounts) = (
+        (controls.take(rows), values.take(rows))
+        for rows in (np.flatnonzero(kinds == kind) for kind in _CONTROLS)
     )
     lengths = np.diff(marks, append=len(words))
     later = int(ticks.searchsorted(until, "right"))  # a run is never cut
@@ -103,6 +112,11 @@ def decode(unread: Unread, until: int) -> tuple[Rows, int]:
     last_tick = np.minimum(to_tick[last] + last, ended - 1)
     doubts = np.stack((to_tick[last] + since, last_tick, ended))
 
-    skipped = int(allocated.searchsorted(start))
+    due = slice(*balanced.searchsorted((start, stop)))
+    balanced, amounts = balanced[due], amounts[due]
+    rise, fall = amounts >> abi.BALANCE_BITS, amounts & _BALANCE_MASK
+    balances = np.stack((to_tick[balanced] + balanced, rise, fall))
+
+    read = int(allocated.searchsorted(start))
     frees = frees[:, freed.searchsorted(start) :]
-    return Rows(allocations[:, skipped:], frees, first + skipped, doubts), stop
+    return Rows(allocations[:, read:], frees, first + read, doubts, balances), stop

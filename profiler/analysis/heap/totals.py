@@ -19,7 +19,12 @@ class Totals(NamedTuple):
     bytes: Integers
     freed_blocks: Integers
     freed_bytes: Integers
+    skipped_blocks: Integers  # if there are any, all these counts are estimates
     largest: Integers
+
+    def weighted(self, weights: Integers) -> "Totals":
+        blocks, size, freed, freed_size = (column * weights for column in self[:4])
+        return Totals(blocks, size, freed, freed_size, blocks - self.blocks, self.largest)
 
 
 class Held(NamedTuple):
@@ -89,10 +94,11 @@ class Tally:
     def clear(self, contexts: Integers) -> None:
         self._columns[:, contexts] = 0
 
-    def bytes_of(self, contexts: list[int]) -> int:
-        return int(self._bytes[contexts].sum())
+    def bytes_of(self, contexts: Integers) -> Integers:
+        sizes: Integers = self._bytes.take(contexts)
+        return sizes
 
     def totals(self, contexts: int) -> Totals:
         blocks, size = self._blocks[:contexts].copy(), self._bytes[:contexts].copy()
         freed = blocks - self._live[0][:contexts], size - self._live[1][:contexts]
-        return Totals(blocks, size, *freed, self._largest[:contexts].copy())
+        return Totals(blocks, size, *freed, np.zeros_like(blocks), self._largest[:contexts].copy())

@@ -1,5 +1,8 @@
 """Matching call paths across processes by a hash, which is far cheaper than symbolizing."""
 
+import os
+import zlib
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -40,8 +43,12 @@ class Paths:
 
 
 def _places(code: Code, addresses: Array) -> Array:
-    """Hash each address as a file and an offset. Generated code is unique to its process."""
-    files = [hash(each.binary or (each.path, code.pid)) for each in code.mappings] + [code.pid]
+    """Hash each address as a file and an offset. Generated code is unique to its process.
+
+    Hashes settle which of equal paths are listed, so they are the same in every replay.
+    """
+    names = (f"{it.path} {it.binary.build_id if it.binary else code.pid}" for it in code.mappings)
+    files = [zlib.crc32(os.fsencode(name)) for name in names] + [code.pid]
     index = code.map.find(addresses.view(np.uint64))
     offsets = addresses - np.append(code.map.biases.view(np.int64), 0)[index]
     return mixed(mixed(np.array(files))[index] + offsets)

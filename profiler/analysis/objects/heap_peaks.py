@@ -90,6 +90,7 @@ class HeapPeaks:
             "final_bytes": usage.final_bytes,
             "resident_peak": usage.resident_peak,
             "is_lost": usage.is_lost,
+            "margin": usage.margin,
             "is_highest": usage.image == self._highest,
         }
 

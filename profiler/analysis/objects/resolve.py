@@ -6,8 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from hpcprof.formats.columns.grouping import rows_by_value
-from hpcprof.formats.columns.table import NONE
+from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.builder import ProfileBuilder
+from hpcprof.formats.profile.schema import SKIPPED
 from hpcprof.profiler.analysis.batch import Batch
 from hpcprof.profiler.analysis.code.frames import Frames
 from hpcprof.profiler.analysis.heap.heap import Heap
@@ -25,6 +26,7 @@ from hpcprof.unwind.snapshots import Indices, Mask, Words
 from hpcprof.unwind.stack.memory import RED_ZONE
 
 _STACK = {"kind": "stack", "name": "stack"}  # all that no larger variable accounts for
+_SKIPPED = {"kind": "heap", "name": SKIPPED}
 _HEAP_LOG = "/memfd:hpcprof-"  # ours, and none of the program's data
 _UNNAMED = {"[heap]": "[heap]", ANONYMOUS: "[anonymous]"}
 _SMALLEST_CHASED = 64 << 10
@@ -58,19 +60,22 @@ class DataObjects:
         rows, counted = batch.with_address(), batch.asked_for
         self._block_sizes = np.zeros(len(batch), np.int64)
         # Each kind gets what the ones before it left.
-        for find in (self._heap_blocks, self._statics.fill, self._stacks, self._mappings):
+        for find in (self._heap_blocks, self._statics.fill, self._stacks):
             if len(rows):
                 find(batch, rows)
                 rows = rows[batch.sums.object[rows] == NONE]
+        paths = self._mappings(batch, rows)
         site_hotness = self._site_shares.classify(batch.access_site[counted])
-        self._statics.fill_thread_locals(batch, site_hotness)
+        # Looking for a thread's variable means reading DWARF, and none lies among the blocks.
+        self._statics.fill_thread_locals(batch, site_hotness, but=rows[paths == "[heap]"])
+        self._skipped_blocks(batch, rows[np.isin(paths, list(_UNNAMED))])
         self._automatic_arrays(batch, site_hotness)
         self._drop_small_chase_starts(batch)
         batch.details.offset[~batch.exact] = NONE
         hotness_of = self._shares.classify(batch.sums.object[counted])
         for row, members in rows_by_value(batch.sums.object):
             found = self._records.by_row.get(row)
-            if found is None or found.identity == _STACK:
+            if found is None or found.identity in (_STACK, _SKIPPED):
                 continue
             found.hotness = max(found.hotness, hotness_of[row])
             is_major = hotness_of[row] is Hotness.MAJOR
@@ -169,11 +174,24 @@ class DataObjects:
                 ),
             )
 
-    def _mappings(self, batch: Batch, rows: Indices) -> None:
+    def _mappings(self, batch: Batch, rows: Indices) -> Array:
+        """Returns the path of each row's mapping."""
         pages = batch.address[rows] & ~np.uint64(mmap.PAGESIZE - 1)
         found = batch.space.mappings_at(batch.samples.time[rows], pages)
         objects = {each: self._mapping_object(each, batch) for each in dict.fromkeys(found)}
         batch.sums.object[rows] = [objects[mapping] for mapping in found]
+        return np.array([mapping.path if mapping else "" for mapping in found], object)
+
+    def _skipped_blocks(self, batch: Batch, rows: Indices) -> None:
+        """Outside the allocator, what lies between the followed blocks is skipped ones."""
+        if not (self._heap and len(rows := rows[batch.sums.object[rows] == NONE])):
+            return
+        rows = rows[self._heap[0].has_skipped(batch.space.pid, batch.samples.time[rows])]
+        if len(rows):
+            hooks = np.append(0, np.cumsum(_in_shim(batch.space, batch.stacks.pc)))
+            rows = rows[np.diff(hooks[batch.stacks.start])[rows] == 0]
+        if len(rows):
+            batch.sums.object[rows] = self._records.get(NONE, **_SKIPPED).row
 
     def _mapping_object(self, mapping: Mapping | None, batch: Batch) -> int:
         if mapping is None or mapping.path.startswith(_HEAP_LOG):
@@ -194,10 +212,13 @@ def _hides_blocks(found: DataObject, space: AddressSpace) -> bool:
     return found.name in _UNNAMED.values() or (is_from_mmap and is_go(space))
 
 
+def _in_shim(space: AddressSpace, addresses: Words) -> Mask:
+    is_ours = np.array([is_shim(mapping.path) for mapping in space.code.mappings] + [False])
+    return is_ours.take(space.code.map.find(addresses))
+
+
 def forget_shim_accesses(batch: Batch) -> None:
     """Drop the addresses of samples in the shim: what it touches is no data of the program's."""
-    code = batch.space.code
-    is_ours = np.array([is_shim(mapping.path) for mapping in code.mappings] + [False])
-    if len(rows := np.flatnonzero(is_ours[code.map.find(batch.samples.ip)])):
+    if len(rows := np.flatnonzero(_in_shim(batch.space, batch.samples.ip))):
         batch.address[rows], batch.exact[rows] = 0, False
         batch.sums.site[rows] = batch.access_site[rows] = NONE

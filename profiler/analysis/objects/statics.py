@@ -39,9 +39,12 @@ class Statics:
             if inside.any() and not is_shim(binary.path):
                 self._symbols(batch, rows[inside], binary, linked[inside].astype(np.int64))
 
-    def fill_thread_locals(self, batch: Batch, hotness_of: dict[int, Hotness]) -> None:
+    def fill_thread_locals(
+        self, batch: Batch, hotness_of: dict[int, Hotness], but: Indices
+    ) -> None:
         """Name thread-local variables by the accessing instruction, as no symbol covers them."""
         unnamed = (batch.sums.object == NONE) & (batch.access_site != NONE) & (batch.address != 0)
+        unnamed[but] = False
         rows = np.flatnonzero(unnamed)
         for index, members in rows_by_value(batch.access_site[rows]):
             own, site = rows[members], batch.sites[index]

@@ -32,7 +32,9 @@ def known_peaks(pair: Pair) -> tuple[Peak, Peak]:
 
 def peak_fields(pair: Pair) -> dict[str, Any]:
     peaks = (highest_peak(query.profile) for query in pair)
-    return {"peak_bytes": [peak.bytes if peak and peak.is_exact else None for peak in peaks]}
+    return {
+        "peak_bytes": [peak.bytes if peak and peak.margin is not None else None for peak in peaks]
+    }
 
 
 def notable_change(pair: Pair) -> str:

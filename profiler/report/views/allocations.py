@@ -1,6 +1,7 @@
 """The `allocations` view: how much each calling context allocated."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from itertools import pairwise, zip_longest
 
 import numpy as np
@@ -11,13 +12,14 @@ from hpcprof.profiler.presentation import figures
 from hpcprof.profiler.presentation.names import bare
 from hpcprof.profiler.presentation.report import Column, FinePrint, Report, Row, or_blank
 from hpcprof.profiler.query.code import PathStep, brief_path, located, without_start_up
+from hpcprof.profiler.query.memory import skipped_blocks
 from hpcprof.profiler.query.query import Query, regroup
 from hpcprof.profiler.query.selection import contexts_through
 from hpcprof.profiler.report.options import Options, top
 from hpcprof.profiler.report.parts.cost import cost_cells, cost_columns
 from hpcprof.profiler.report.parts.rows import joined
 
-_COUNTS = ("blocks", "bytes", "freed_blocks", "freed_bytes")
+_COUNTS = ("blocks", "bytes", "freed_blocks", "freed_bytes", "skipped_blocks")
 _AMOUNTS = Column("bytes", "allocated", "bytes"), Column("blocks", "blocks", "count")
 _LINES_SHOWN = 5
 
@@ -35,7 +37,11 @@ def build(query: Query, options: Options) -> Report:
     group_of_context[contexts[contexts != NONE]] = np.flatnonzero(contexts != NONE)
     sampled = remap(query.sums.object, remap(objects.context, group_of_context))
     tally = query.tally(sampled, len(members))
-    order = np.lexsort((-totals["bytes"], contexts == NONE))
+    order = _ranked(
+        np.where(contexts == NONE, NONE, totals["bytes"]),
+        options.limit,
+        lambda group: code.path(int(contexts[group])),
+    )
     chosen, omitted = top(query, options, order, "context")
 
     names = (
@@ -69,12 +75,13 @@ def build(query: Query, options: Options) -> Report:
             optional=True,
             show=lambda row: bare(row["allocator"] or ""),
         ),
-        *map(Column, ("freed_blocks", "object", "object_site", "function")),
+        *map(Column, ("freed_blocks", "skipped_blocks", "object", "object_site", "function")),
     ]
     if len(members):
         blocks = figures.counted(int(totals["blocks"].sum()), "block")
+        how = "partly estimated" if skipped_blocks(profile) else "counted and not sampled"
         notes = [
-            f"{figures.size(int(totals['bytes'].sum()))} in {blocks}, counted and not sampled.",
+            f"{figures.size(int(totals['bytes'].sum()))} in {blocks}, {how}.",
             FinePrint(f"Accesses is the share of the {query.subject} at accesses to those blocks."),
         ]
     elif len(profile.allocations):
@@ -89,6 +96,14 @@ def build(query: Query, options: Options) -> Report:
     )
 
 
+def _ranked(amounts: Array, limit: int | None, name: Callable[[int], Sequence[str]]) -> Array:
+    """Largest first. Ties go by name, since the order of the profile's rows is chance."""
+    order = np.argsort(-amounts)
+    shown = np.count_nonzero(amounts >= amounts[order[:limit]].min()) if len(order) else 0
+    order[:shown] = sorted(order[:shown].tolist(), key=lambda row: (-amounts[row], name(row)))
+    return order
+
+
 def _by_line(
     query: Query, options: Options, sites: Array, totals: dict[str, Array], tally: Array
 ) -> Report:
@@ -99,7 +114,11 @@ def _by_line(
     sums = {name: sum_by(groups, totals[name], len(members)) for name in ("bytes", "blocks")}
     sums["contexts"] = np.bincount(groups, minlength=len(members))
     known = np.flatnonzero(lines[members] != NONE)
-    by_bytes, by_blocks = (known[np.argsort(-sums[key][known])] for key in ("bytes", "blocks"))
+    places = [str(code.place(site)) for site in sites[members[known]].tolist()]
+    by_bytes, by_blocks = (
+        known[_ranked(sums[key][known], None, lambda line: [places[line]])]
+        for key in ("bytes", "blocks")
+    )
     leaders = np.union1d(by_bytes[:_LINES_SHOWN], by_blocks[:1])
     chosen = by_bytes[np.isin(by_bytes, leaders)] if options.limit else by_bytes
     if options.condensed and (sums["contexts"][chosen] == 1).all():

@@ -42,6 +42,7 @@ _FIELDS = {
     "peak_bytes": "bytes",
     "peak_seconds": "seconds",
     "peak_is_exact": "is_exact",
+    "peak_margin_bytes": "margin",
     "peak_resident_bytes": "resident_bytes",
     "final_bytes": "final_bytes",
     "pid": "pid",
@@ -98,7 +99,7 @@ def peak_sentence(peak: Peak, among_several: bool = False) -> str:
         whose = f"The heap of rank {peak.rank}, the highest,"
     elif among_several:
         whose = f"The heap of {peak.process or 'process'} {peak.pid}, the highest,"
-    size = figures.size(peak.bytes) + ("" if peak.is_exact else " or more")
+    size = figures.size(peak.bytes) + (" or more" if peak.margin is None else "")
     return f"{whose} peaked at {size}, after {figures.duration(peak.seconds)}."
 
 
@@ -106,7 +107,12 @@ def _answer(query: Query, peak: Peak, processes: int) -> str:
     sentences = [peak_sentence(peak, processes > 1)]
     if peak.resident_bytes is not None:
         sentences.append(f"Resident size was seen to reach {figures.size(peak.resident_bytes)}.")
-    if not peak.is_exact:
+    if peak.margin:
+        sentences.append(
+            f"The peak is right to within {figures.size(peak.margin)}, and the shares of small "
+            "blocks in it are estimates."
+        )
+    if peak.margin is None:
         sentences.append("The heap log had a gap, and the heap's size after that is unknown.")
     if was_killed(query, peak):
         sentences.append(_WAS_KILLED)

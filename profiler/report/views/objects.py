@@ -28,6 +28,10 @@ _WORTH_A_REMARK = 0.2
 
 
 def show_size(row: Row) -> str:
+    return ("~" if row.get("skipped_blocks") else "") + _size(row)
+
+
+def _size(row: Row) -> str:
     if row["size"] is None:
         return "-"
     if (row["blocks"] or 1) == 1:
@@ -85,6 +89,7 @@ def build(query: Query, options: Options) -> Report:
         *spread_columns(query, options.members(query)),
         *accesses.columns,
         *map(Column, ("resident_share", "kernel_share", "object_site", "blocks", "bytes")),
+        Column("skipped_blocks"),
         *map(Column, ("function", "site", "allocation_context", "contexts")),
     ]
     notes = [method(query), *accesses.notes()]
@@ -111,9 +116,9 @@ def describe_objects(query: Query, chosen: Array, counted: Array | bool = True) 
     """What each object is, and the line that accesses it most among the `counted` sums."""
     profile, code, sums = query.profile, query.code, query.sums
     objects, allocations = profile.objects, profile.allocations
-    blocks, total = (
+    blocks, total, skipped = (
         sum_by(allocations.context, column, len(profile.contexts) + 1)[:-1]
-        for column in (allocations.blocks, allocations.bytes)
+        for column in (allocations.blocks, allocations.bytes, allocations.skipped_blocks)
     )
     own = query.only(np.isin(sums.object, chosen, kind="table") & counted)
     hottest = own.heaviest(own.sums.object, chosen, own.using_lines)
@@ -126,6 +131,7 @@ def describe_objects(query: Query, chosen: Array, counted: Array | bool = True) 
             "size": None if size == NONE else size,
             "blocks": int(blocks[context]) if is_counted else None,
             "bytes": int(total[context]) if is_counted else None,
+            "skipped_blocks": int(skipped[context]) if is_counted else None,
             **code.where(line),
             "allocation_context": code.path(context, int(objects.site[row])),
         }

@@ -43,7 +43,8 @@ def build(query: Query, options: Options) -> Report:
         OBJECT,
         SIZE,
         Column("object_site", "allocated at", "code", optional=True),
-        *map(Column, ("object_kind", "type", "blocks", "bytes", "allocation_context")),
+        *map(Column, ("object_kind", "type", "blocks", "bytes", "skipped_blocks")),
+        Column("allocation_context"),
         *map(Column, ("function", "site", "pid", "first_touch", "threads", "accesses")),
     ]
     note = (

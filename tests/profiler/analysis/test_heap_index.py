@@ -97,7 +97,7 @@ def test_blocks_agree_with_a_dict(seed, threads, slots, batch, sampling, base):
                 assert image.freed_blocks() == 0
                 samples = []
     check(image, samples)
-    assert np.array_equal(tally.totals(CONTEXTS), totals)
+    assert np.array_equal(tally.totals(CONTEXTS), np.insert(totals, 4, 0, axis=0))  # none skipped
     level = image.level
     assert (level.peak, level.peak_time, level.bytes) == (
         at_peak[1].sum(),

@@ -89,10 +89,10 @@ def test_totals_by_path_agree_with_a_dict(batches):
     totals, sizes = PathTotals(), {0: []}
     for batch in batches:
         paths, values = np.array(batch, np.int64).reshape(-1, 2).T
-        totals = totals.plus(paths, np.tile(values, (5, 1)))
+        totals = totals.plus(paths, np.tile(values, (6, 1)))
         for path, value in batch:
             sizes.setdefault(path, []).append(value)
-    expected = [[sum(sizes[it])] * 4 + [max(sizes[it], default=0)] for it in sorted(sizes)]
+    expected = [[sum(sizes[it])] * 5 + [max(sizes[it], default=0)] for it in sorted(sizes)]
     assert (totals.paths.tolist(), totals.figures.T.tolist()) == (sorted(sizes), expected)
 
 

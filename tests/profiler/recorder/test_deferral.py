@@ -66,7 +66,7 @@ def program(build):
 
 
 def test_the_analysis_loads_nothing_until_the_program_ends(program, tmp_path):
-    with recording(profile := tmp_path / "p", program, "gated") as front:
+    with recording(profile := tmp_path / "p", "--every-block", program, "gated") as front:
         pid = int(front.stdout.readline())
         wait_until(spooled(profile, 30_000))
         analysis = Path(f"/proc/{front.pid}/task/{front.pid}/children").read_text().split()[0]

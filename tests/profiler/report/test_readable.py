@@ -116,6 +116,16 @@ def test_allocations_of_one_line_are_told_apart_and_added_up():
     ]
 
 
+@pytest.mark.parametrize("lines", [(11, 12, 13), (13, 11, 12)])
+def test_equal_allocations_are_listed_by_name(lines):
+    sketch = Sketch()
+    for line in lines:
+        sketch.object(f"main:{line}", size=1000)
+    report = sketch.view("allocations", 2)
+    assert column(report.rows, "object_site") == ["app.c:11", "app.c:12"]
+    assert column(report.sections["lines"].rows, "site") == ["app.c:11", "app.c:12", "app.c:13"]
+
+
 def test_a_copy_of_a_whole_structure_does_not_leave_its_members_looking_unused():
     sketch = Sketch()
     pixel = sketch.builder.append("types", name="pixel", size=12)

@@ -84,6 +84,7 @@ EVENT = st.tuples(
     st.booleans(),  # is timed
     st.sampled_from([0x10, 0xFFFFFFF1, 0x7F12_0000_0040, 2**55]),
     st.sampled_from([None, 0, 1023, 1024, 2**43]),  # the size, or a free
+    st.sampled_from([None, None, (0, 7), (4000, 2**16 - 1)]),  # a balance ahead of it
 )
 
 
@@ -92,11 +93,15 @@ def test_words_decode_to_their_events_wherever_a_read_ends(events, cuts):
     def control(kind, value):
         words.append(kind << abi.CONTROL_BITS | value)
 
-    words, expected, high, tick = [], ([], []), None, 0
+    words, expected, high, tick = [], ([], [], []), None, 0
     control(abi.CONTROL_TICK, 100)
-    for index, (is_timed, address, size) in enumerate(events, 1):
+    for index, (is_timed, address, size, balance) in enumerate(events, 1):
+        if balance and high is not None:
+            control(abi.CONTROL_TICK, 100 * index - 9)
+            control(abi.CONTROL_BALANCE, balance[0] << abi.BALANCE_BITS | balance[1])
+            expected[2].append([100 * index - 9, *balance])
         is_large, tick = (size or 0) >= 1024, tick + 1
-        if is_timed or is_large or address >> 32 != high:
+        if is_timed or balance or is_large or address >> 32 != high:
             control(abi.CONTROL_HIGH, high := address >> 32)
             if is_large:
                 control(abi.CONTROL_SIZE, size)
@@ -104,10 +109,10 @@ def test_words_decode_to_their_events_wherever_a_read_ends(events, cuts):
         rest = index if size is None else size << abi.CONTEXT_BITS | index
         words.append((abi.EVENT_FREE if size is None else 0) | rest % 2**30 << 32 | address % 2**32)
         expected[size is None].append([address, tick, rest])
-    words, start, found = np.array(words, np.uint64).view(np.int64), 0, ([], [])
+    words, start, found = np.array(words, np.uint64).view(np.int64), 0, ([], [], [])
     for until in [*sorted(cuts), 5000]:
         rows, start = decode(Unread(words, start, 0, np.full((2, 1), 5000)), until)
         assert rows.first_allocation == len(found[0])
-        for so_far, columns in zip(found, rows[:2], strict=True):
+        for so_far, columns in zip(found, (*rows[:2], rows.balances), strict=True):
             so_far += columns.view(np.uint64).T.tolist()
     assert found == expected and start == len(words)

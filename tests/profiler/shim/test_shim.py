@@ -203,7 +203,7 @@ def test_ten_million_live_blocks(counter):
 
 
 def test_a_stopped_recorder_leaves_a_gap_and_no_wrong_name(counter):
-    log = ShimLog()
+    log = ShimLog(every_block=True)
     heap = Heap(log.descriptor)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([counter, "flood"], env=log.environment(os.environ), **pipes) as program:
@@ -218,7 +218,7 @@ def test_a_stopped_recorder_leaves_a_gap_and_no_wrong_name(counter):
 
 def test_a_stalled_analysis_costs_no_live_block_its_name(counter, monkeypatch):
     monkeypatch.setattr("hpcprof.profiler.analysis.heap.heap._PATIENCE", 50_000_000)
-    log = ShimLog()
+    log = ShimLog(every_block=True)
     heap = Heap(log.descriptor)
     pipes = {"input": "\n", "text": True, "env": log.environment(os.environ)}
     with ThreadPoolExecutor() as pool:
