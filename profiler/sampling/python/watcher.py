@@ -83,7 +83,8 @@ class PythonWatcher:
         self._registries: dict[Identity, int] = {}  # each from the start of its file's code
         self._processes: dict[int, tuple[_Process, Reader]] = {}
         self._numbers = itertools.count()
-        self._learns_until = 0.0
+        self._learns_until = self._last_added = 0.0
+        self._has_seen_code = False
         self._seen = Seen({}, {}, [], [], [], [])
         self._lock = threading.Lock()
         self._is_needed = threading.Event()
@@ -151,6 +152,7 @@ class PythonWatcher:
             runtime = interpreter.runtime + bias
             reader = Reader(interpreter.layout, runtime, process.read, partial(self._announce, pid))
             self._processes[pid] = process, reader
+            self._last_added = time.monotonic()
             self._is_needed.set()
             if not self._thread.ident:
                 self._thread.start()
@@ -162,6 +164,7 @@ class PythonWatcher:
 
     def _announce(self, pid: int, code: CodeObject) -> int:
         self._seen.codes[number := next(self._numbers)] = pid, code
+        self._has_seen_code = True
         if code.is_function:
             self._learns_until = time.monotonic() + _LEARNING_SECONDS
         return number
@@ -182,6 +185,8 @@ class PythonWatcher:
                     self._is_needed.clear()
             ratio = self._rest_ratio(count)
             cost, spent = time.thread_time() - spent, time.thread_time()
+            if not self._has_seen_code:  # a program may link libpython and never start it
+                cost = max(cost, (time.monotonic() - self._last_added) / 4 / ratio)
             # A regular beat could keep step with the program's.
             time.sleep(
                 max(rest_after(cost, ratio, _LONGEST_REST), _SHORTEST_REST)
