@@ -1,16 +1,27 @@
 """Skipping small blocks: what is estimated, what stays exact, and what is never skipped."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+from hpcprof.formats.profile.file import read_profile
+from hpcprof.profiler.query.accesses import TouchIndex
+from hpcprof.profiler.query.query import Query
 from hpcprof.profiler.shim import abi, launch
 from tests.support import hpcprof
 from tests.support.heap import follow, probes
 
 MANY, NODES = 1_500_000, 5000
 LONGEST_TURN = 1.5 * 32 * abi.WEIGHT
+WITH_FIXED_BUDGET = """
+from hpcprof.profiler.commands.main import main
+from hpcprof.profiler.shim import launch
+launch.BLOCK_INTERVAL = 10**12
+raise SystemExit(main())
+"""
 
 
 @pytest.fixture
@@ -78,16 +89,22 @@ def test_skipped_blocks_count_only_for_the_process_that_allocated_them(run):
     assert figures == [(20, 0, True), (128 * NODES, 128 * NODES, True)]
 
 
-def test_reports_say_what_was_skipped(build, record):
+def test_reports_say_what_was_skipped(build, tmp_path):
     program = build("heap_skips.c", "-D_GNU_SOURCE", "-pthread")
+    for options in ((), ("--every-block",)):
+        words = "record", "-o", tmp_path / f"p{len(options)}", *options, program, "reading"
+        subprocess.run([sys.executable, "-c", WITH_FIXED_BUDGET, *words], check=True)
 
     def report(view, *options):
-        profile = record(program, "reading", options=options)
+        profile = tmp_path / f"p{len(options)}"
         return json.loads(hpcprof("report", profile, "--view", view, "--format", "json").stdout)
 
     skipped, named, *_ = (row for row in report("objects")["rows"] if row["object_kind"] == "heap")
     assert skipped["object"] == "[skipped blocks]" and named["skipped_blocks"] > 0
     assert named["blocks"] == pytest.approx(10_000_000, rel=0.05)
+    query = Query(read_profile(tmp_path / "p0"))
+    (size,) = TouchIndex(query).total_bytes[query.index.is_skipped]  # findings need it
+    assert size == 129 * named["skipped_blocks"]
     assert not any("skipped" in note for note in report("objects", "--every-block")["notes"])
     for view in ("summary", "objects", "allocations", "memory", "findings"):
         assert any("counts of small blocks are estimates" in it for it in report(view)["notes"])
