@@ -67,6 +67,7 @@ static uint32_t new_node(uint32_t parent, word pc, unsigned kind, word now)
     struct node *taken = node < NODES ? LOG_PART(nodes[node]) : NULL;
     if (!taken)
         return 0;
+    map_neighbours(taken);
     *taken = (struct node){pc, now, 0, parent, process->pid, kind};
     STORE(taken->image, process->image); /* last: this puts it in use */
     return node;

@@ -103,6 +103,7 @@ bool stream_advance(struct stream *stream, enum stream_kind kind)
         return false;
     stream->start = stream->next = *LOG_PART(data[index]);
     stream->end = stream->start + CHUNK_WORDS;
+    map_neighbours(stream->start);
     struct chunk *chunk = stream->chunk = &shared_log->chunks[index];
     chunk->kind = kind;
     chunk->writer = stream->writer;

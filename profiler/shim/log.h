@@ -7,7 +7,7 @@
 #include "shared.h"
 
 enum { CHUNKS = 4096, CHUNK_WORDS = 4096, CONTEXT_BITS = 20, NODES = 1 << CONTEXT_BITS };
-enum { REGIONS = 1 << 17, READINGS = 1 << 17, PYTHON_BYTES = 16 << 20 };
+enum { REGIONS = 1 << 17, READINGS = 1 << 17, PYTHON_BYTES = 16 << 20, PROGRAMS = 256 };
 enum stream_kind { STREAM_BLOCKS = 1, STREAM_NOTES };
 enum note_kind {
     NOTE_START = 1,   /* parent's pid and the tick of its NOTE_FORK; zeros after exec */
@@ -74,6 +74,11 @@ struct reading {
     word tick, pid, image, resident, resident_peak;
 };
 
+/* An executable, by a hash of its path, and what its runs have spent of allowances: see sites.h. */
+struct program {
+    uint32_t hash, edges;
+};
+
 struct log {
     _Alignas(64) word gap; /* the tick since which events are dropped; the recorder clears it */
     word cycle_clock;      /* ticks are the CPU's time-stamp counter, not nanoseconds */
@@ -89,6 +94,7 @@ struct log {
     word thread_threshold; /* more live threads than this may starve the recorder */
     word creator_waits;    /* set by the thread that passes it, until the recorder has adapted */
     word python_used;
+    struct program programs[PROGRAMS];
     _Alignas(4096) uint8_t taken[CHUNKS];
     struct chunk chunks[CHUNKS];
     /* The rest lies past the first window: reach it through LOG_PART. */

@@ -122,6 +122,7 @@ __attribute__((constructor)) static void start(void)
     allocator_locate();
     threads_start();
     follow_forks();
+    sites_know_program(log, (const char *)NEXT(getauxval)(AT_EXECFN));
     shared_log = log;
     threads_adopt_first();
     struct local *local = enter_without_state();

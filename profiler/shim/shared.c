@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-enum { LONGEST_HOP = 4 }; /* in windows */
+enum { SHORT_HOP = 4 }; /* in windows; longer ones need address space to spare */
 
 /* Null unless the file's name is the address's: once the recorder has gone, its pid may be another
  * process's. */
@@ -62,8 +62,10 @@ static char *map_from_earlier_window(struct shared_file *file, word wanted)
     while (!LOAD(file->windows[--start]))
         ;
     char *window = file->windows[start];
+    word longest = wanted - start > SHORT_HOP ? spare_address_space() / WINDOW : 0;
+    longest = longest > SHORT_HOP ? longest : SHORT_HOP;
     for (word index = start, hop; window && index < wanted; index += hop) {
-        hop = wanted - index < LONGEST_HOP ? wanted - index : LONGEST_HOP;
+        hop = wanted - index < longest ? wanted - index : longest;
         word size = (hop + 1) * WINDOW;
         char *longer = adopt_mapping(SYSTEM_CALL(mremap, window, 0, size, MREMAP_MAYMOVE), size);
         if (index != start)

@@ -20,6 +20,12 @@ INLINE bool is_mapped(struct shared_file *file, word offset)
     return LOAD(file->windows[offset / WINDOW]);
 }
 
+/* Call this before writing. Unlike a write, a read that faults maps the pages around too. */
+INLINE void map_neighbours(const void *place)
+{
+    (void)*(const volatile char *)place;
+}
+
 /* Null if there is no room to map it. No record straddles two windows. */
 INLINE void *shared_at(struct shared_file *file, word offset)
 {

@@ -3,7 +3,8 @@
  * A compiler allocates from a new stack all the time, and unwinding those would double a short run.
  * So once a recording has made many contexts, each thread has an allowance of new ones. While that
  * is used up, a small block gets only its two inner frames, its site, unless the site keeps to a
- * few contexts, as one that builds a list or a tree does. */
+ * few contexts, as one that builds a list or a tree does. A program that runs again and again, as
+ * under make, would spend it on the same start-up each time, so its later runs begin without. */
 #pragma once
 
 #include "stack.h"
@@ -35,6 +36,10 @@ INLINE bool is_sparing(const struct sites *sites)
 /* For when the allowance is used up. Null if the block is to get its whole stack in any case. */
 struct site *site_of(struct sites *sites, struct stack *stack, const struct registers *caller,
                      enum allocation_kind kind);
+struct log;
+
+void sites_know_program(struct log *log, const char *path);
+void sites_begin(struct sites *sites);
 void sites_spend(struct sites *sites, word edges);
 void site_note_context(struct site *site, uint32_t context);
 void sites_forget(struct sites *sites);

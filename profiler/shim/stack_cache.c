@@ -14,6 +14,7 @@ bool stack_cache_create(struct stack_cache *cache)
         .mask = FEWEST_PREDICTIONS - 1, .used = 1, .capacity = FEWEST_WORDS,
         .predictions = private_memory(FEWEST_PREDICTIONS * sizeof(struct prediction)),
         .words = private_memory(FEWEST_WORDS * sizeof(word))};
+    sites_begin(&cache->sites);
     return cache->predictions && cache->words;
 }
 

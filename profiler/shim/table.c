@@ -5,7 +5,9 @@
 
 struct table *table_create(size_t width, unsigned bits)
 {
-    struct table *table = private_memory(sizeof *table + (width * sizeof(word) << bits));
+    size_t size = sizeof(struct table) + (width * sizeof(word) << bits);
+    /* Hashing soon touches every page, and a read followed by a write would fault twice. */
+    struct table *table = map_memory(size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (table)
         table->shift = 64 - bits, table->mask = (1ul << bits) - 1;
     return table;

@@ -1,7 +1,9 @@
 """What the shim leaves out to save time: readings of the clock, and outer frames."""
 
 import os
+import shutil
 import subprocess
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -78,6 +80,23 @@ def test_countless_stacks_are_shortened_but_not_those_of_a_list_or_tree(counter)
         (in_whole,), shortened = by_wholeness(size)
         assert in_whole + sum(shortened) == blocks and sum(shortened) < 500
     assert by_wholeness(20_000) == [[1], []]
+
+
+def test_a_program_that_runs_again_and_again_begins_with_short_stacks(counter):
+    script = 'for _ in 1 2 3 4 5 6; do "$0" compiling; done; "$1" compiling'
+    other = shutil.copy(counter, counter.with_name("other"))
+    heap, _ = follow("sh", "-c", script, counter, other, live=True)
+
+    def whole_by_run(size):
+        runs = defaultdict(int)
+        for each in counts(heap, size):
+            stack = heap.stack(each.context)
+            runs[heap.nodes.image_of(each.context)] += each.blocks * stack.whole
+        return [runs[image] for image in sorted(runs)]
+
+    *_, rerun, first_run = whole_by_run(111)
+    assert rerun < first_run / 2
+    assert min(whole_by_run(112)) > 19_000 and whole_by_run(20_000) == [1] * 7
 
 
 EVENT = st.tuples(
