@@ -3,6 +3,7 @@
 The program runs under the shim with no sampler. This process reads the log, and announces a sample
 every millisecond so that as many blocks are kept as in a recording. Times are CPU times, and
 heaptrack's includes its helper processes. Medians of runs that take turns; heaptrack runs once.
+Nanoseconds and bytes are averages over all blocks, the skipped ones too.
 """
 
 import os
@@ -44,6 +45,7 @@ def followed(command, environment):
         while program.returncode is None:
             time.sleep(0.02)
             program.poll()
+            log.take_turn()
             times = np.arange(last, last := time.monotonic_ns(), 1_000_000)
             heap.note_samples(np.full(len(times), program.pid), times, last)
             while heap.drain():
@@ -53,15 +55,17 @@ def followed(command, environment):
     logged = HeapCopier(log.descriptor).header().sequence * CHUNK_WORDS * 8
     os.close(log.descriptor)
     assert program.returncode == heap.gaps == 0
-    blocks = heap.totals().blocks.sum()
+    totals = heap.totals()
     seconds = children_seconds() - before, time.process_time() - reader_before
-    return *seconds, blocks, logged, heap.peak_bytes
+    return *seconds, totals.blocks.sum(), totals.skipped_blocks.sum(), logged, heap.peak_bytes
 
 
-def heaptrack_peak():
+def heaptrack_figures():
+    """Its count of blocks, and its peak."""
     printed = subprocess.check_output(["heaptrack_print", *SCRATCH.glob("heaptrack.*")], text=True)
     number, unit = re.search(r"peak heap memory consumption: ([\d.]+)([BKMG])", printed).groups()
-    return float(number) * 1000 ** "BKMG".index(unit)
+    blocks = int(re.search(r"calls to allocation functions: (\d+)", printed)[1])
+    return blocks, float(number) * 1000 ** "BKMG".index(unit)
 
 
 def compare(name, command, environment=None, has_children=False):
@@ -69,14 +73,16 @@ def compare(name, command, environment=None, has_children=False):
     found = medians(
         bare=lambda: cpu_seconds(command, environment), ours=lambda: followed(command, environment)
     )
-    (bare,), (program, reader, blocks, logged, peak) = found["bare"], found["ours"]
+    (bare,), (program, reader, blocks, skipped, logged, peak) = found["bare"], found["ours"]
     costs = [f"{each / blocks * 1e9:.0f}" for each in (program - bare, reader)]
-    traced = ["follows no child", ""]
+    traced = ["follows no child", "", ""]
     if not has_children:
         (seconds,) = cpu_seconds(["heaptrack", "-o", SCRATCH / "heaptrack", *command], environment)
-        traced = [f"{(seconds - bare) / blocks * 1e9:.0f}", f"{peak / heaptrack_peak():.3f}"]
+        ratios = (f"{each:.3f}" for each in np.divide((blocks, peak), heaptrack_figures()))
+        traced = [f"{(seconds - bare) / blocks * 1e9:.0f}", *ratios]
+    counts = f"{blocks / 1e6:.1f}", f"{skipped / blocks:.0%}"
     size = f"{logged / blocks:.0f}"
-    row(name, f"{bare:.2f}", f"{blocks / 1e6:.1f}", f"{program / bare:.2f}", *costs, size, *traced)
+    row(name, f"{bare:.2f}", *counts, f"{program / bare:.2f}", *costs, size, *traced)
 
 
 def short_compiles():
@@ -89,8 +95,9 @@ def short_compiles():
 
 def main():
     heading(
-        *("program", "bare s", "million blocks", "slowdown by the shim"),
-        *("shim ns", "reader ns", "log bytes", "heaptrack ns", "our peak over its"),
+        *("program", "bare s", "million blocks", "skipped", "slowdown by the shim"),
+        *("shim ns", "reader ns", "log bytes", "heaptrack ns", "our count over its"),
+        "our peak over its",
     )
     python = ["/usr/bin/python3", PROGRAMS / "records.py"]
     compare("C++ containers", [build("containers.cpp")])

@@ -1,6 +1,7 @@
 """`record` and `report` beside perf and heaptrack. Medians of runs that take turns.
 
-heaptrack, and perf on g++, run once. Cold is with no symbols cached.
+heaptrack and the cold recording, which has no symbols cached, run once. So does perf, except on the
+two programs that allocate most.
 """
 
 import shutil
@@ -12,13 +13,14 @@ from hpcprof.formats.profile.file import read_profile
 PROFILE, PERF_DATA = SCRATCH / "run.hpcprof", SCRATCH / "perf.data"
 PERF_RECORD = ("perf", "record", "-z", "-F", "999", "--call-graph", "dwarf", "-o", PERF_DATA)
 PERF_REPORT = ("perf", "report", "--stdio", "--inline", "-i", PERF_DATA)
-PATIENCE = 30  # seconds, after which `perf report` is stopped and counts as finished
+ALLOCATING = "C++ containers", "python3 on malloc"
+PATIENCE = 10  # seconds, after which `perf report` is stopped
 
 
 def workloads():
     python = ["env", "PYTHONMALLOC=malloc"]
     return {
-        "stencil": [build("stencil.c"), 200],
+        "stencil": [build("stencil.c"), 100],
         "C++ containers": [build("containers.cpp")],
         "python3": ["/usr/bin/python3", PROGRAMS / "records.py"],
         "python3 on malloc": [*python, "/usr/bin/python3", PROGRAMS / "records.py"],
@@ -55,22 +57,20 @@ def heaptrack(command):
 
 
 def compare(name, command):
+    cold = ours(command, cold=True)
     found = medians(
         # The stencil's own time varies by more than the profilers add to it.
         rounds=3 * ROUNDS if name == "stencil" else ROUNDS,
         bare=lambda: run(*command),
-        cold=lambda: ours(command, cold=True),
         warm=lambda: ours(command, cold=False),
-        **({} if name == "g++" else {"perf": lambda: perf(command)}),
+        **({"perf": lambda: perf(command)} if name in ALLOCATING else {}),
     )
-    if name == "g++":
-        found |= medians(rounds=1, perf=lambda: perf(command))
-    bare, cold, warm = found["bare"][0], found["cold"], found["warm"]
-    traced = "follows no child"
-    if name != "g++":
-        traced = f"{medians(rounds=1, it=lambda: heaptrack(command))['it'][0] - bare:.2f}"
-    waits = (f"{each[0] + each[1] - bare:.2f}" for each in (cold, warm, found["perf"]))
-    sizes = (f"{each[2] / 1024:,.0f}" for each in (warm, found["perf"]))
+    bare, warm, perfs = found["bare"][0], found["warm"], found.get("perf") or perf(command)
+    traced = "follows no child" if name == "g++" else f"{heaptrack(command).seconds - bare:.2f}"
+    waits = [f"{each[0] + each[1] - bare:.2f}" for each in (cold, warm, perfs)]
+    if perfs[1] >= PATIENCE:
+        waits[-1] = f"over {waits[-1]}"
+    sizes = (f"{each[2] / 1024:,.0f}" for each in (warm, perfs))
     row(
         name,
         f"{bare:.2f}",
