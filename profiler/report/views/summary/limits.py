@@ -49,9 +49,12 @@ def division(shares: dict[str, float] | None) -> Lead | None:
 
 def main_limit(query: Query, nests: LoopNests, found: list[Row]) -> Lead | None:
     """The loops under the largest limit. Text leaves them to a finding, which says more."""
-    seconds = nests.seconds_by_limit
-    limit = max((Limit.BANDWIDTH, Limit.LATENCY, *ARITHMETIC), key=seconds.__getitem__)
-    if not seconds[limit] > _WORTH_A_SENTENCE * sum(seconds.values()):
+    seconds = {
+        limit: sum(nest.user_seconds for nest in nests.rows if nest.limit is limit)
+        for limit in (Limit.BANDWIDTH, Limit.LATENCY, *ARITHMETIC)
+    }
+    limit = max(seconds, key=seconds.__getitem__)
+    if not seconds[limit] > _WORTH_A_SENTENCE * sum(nests.seconds_by_limit.values()):
         return None
     held = [nest for nest in nests.rows if nest.limit is limit]
     top, place = held[0], query.code.where(held[0].frame)
