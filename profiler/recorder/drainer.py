@@ -243,8 +243,8 @@ class Drainer(threading.Thread):
         message, sideband, samples, tally = self._sampler.drain(
             last, has_room, decision.is_saturated
         )
-        self._tallies.append(tally)
         records = [*message.existing, *parse_records(b"".join(sideband), self._run.attrs[0])]
+        self._tallies.append(tally._replace(deep_samples=tally.incomplete_samples(records)))
         self._is_oversubscribed = bool(self._sampler.notice(records))
         if has_room:  # otherwise samples were left in the rings
             self._complete_until = message.time

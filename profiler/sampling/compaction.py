@@ -20,7 +20,7 @@ from hpcprof.unwind.arch import architecture
 
 _GET_ROBUST_LIST = {"x86_64": 274, "aarch64": 100, "ppc64le": 299}
 _START_OF_STACK = 25  # in /proc/PID/stat, counted from the field after the name
-_ABOVE_MAIN_STACK = 256  # bytes; it may have moved by a few in an exec that we have yet to hear of
+_ABOVE_MAIN_STACK = 256  # bytes; without randomisation an exec moves it by a few
 _ENDED = 1  # in place of the top of a stack, which is 0 where it is unknown
 _MOST_THREADS = 50_000
 _HEAD = struct.Struct("=IHHQQii")  # type, misc, size, id, ip, pid, tid
@@ -41,6 +41,16 @@ class Tally(NamedTuple):
     ips: tuple[tuple[int, int], ...] = ()  # a few of the sampled processes and instructions
     threads: frozenset[int] = frozenset()  # those that the timer sampled
     cpus: frozenset[int] = frozenset()  # those with any samples, where that is known
+    # The thread of each timer sample whose copy ends early, yet not at the top of its stack.
+    astray: tuple[int, ...] = ()
+
+    def incomplete_samples(self, records: Iterable[object]) -> int:
+        """The deep ones and those on another stack, such as a signal's, given the side-band.
+
+        An exec moves the stack too, but leaves nothing to be completed from the live process.
+        """
+        moved = {each.tid for each in records if isinstance(each, Comm) and each.is_exec}
+        return self.deep_samples + sum(tid not in moved for tid in self.astray)
 
 
 class _Layout(NamedTuple):
@@ -75,6 +85,7 @@ class Compactor:
         self._samples = self._nanoseconds = self._deep = 0
         self._ips: set[tuple[int, int]] = set()
         self._threads: set[int] = set()
+        self._astray: list[int] = []
 
     def learn(self, identifier: int, attr: EventAttr, is_timer: bool) -> None:
         """Take an event whose samples have stack copies. Other records pass unchanged."""
@@ -98,6 +109,7 @@ class Compactor:
     def take_tally(self) -> Tally:
         seen = tuple(self._ips), frozenset(self._threads)
         tally = Tally(self._samples, self._nanoseconds / 1e9, self._deep, *seen)
+        tally, self._astray = tally._replace(astray=tuple(self._astray)), []
         self._samples = self._nanoseconds = self._deep = 0
         self._ips.clear()
         self._threads.clear()
@@ -106,7 +118,7 @@ class Compactor:
     def append(self, into: bytearray, records: memoryview) -> int:
         """Append the whole records that `records` begins with. Returns the bytes consumed."""
         layouts, tops, head, word = self._layouts, self._tops, _HEAD.unpack_from, _WORD.unpack_from
-        at, end, sampled = 0, len(records), None
+        at, end, sampled, asked = 0, len(records), None, set[int]()
         while at + _HEAD.size <= end:
             kind, _, size, identifier, ip, pid, tid = head(records, at)
             if at + size > end:
@@ -117,14 +129,19 @@ class Compactor:
                 at += size
                 continue
             _, sp_at, stack, room, period = layout
-            if (top := tops.get(tid)) is None:
-                top = tops[tid] = _stack_top(pid, tid)
             (copied,), (sp,) = word(records, at + stack + room), word(records, at + sp_at)
+            top = tops.get(tid)
+            # We may not yet have heard of an exec, which gives the main thread a new stack.
+            if top is None or (tid == pid and not 0 < top - sp <= room and tid not in asked):
+                top = tops[tid] = _stack_top(pid, tid)
+                asked.add(tid)
             if 0 < top - sp <= copied:
                 copied = top - sp
-            elif period and copied and top != _ENDED and (top or copied == room):
-                # A short copy that misses the top is of another stack, such as a signal's.
-                self._deep += 1
+            elif period and copied and top != _ENDED:
+                if copied == room:
+                    self._deep += 1
+                elif top:
+                    self._astray.append(tid)
             if period:
                 self._samples += 1
                 self._nanoseconds += period

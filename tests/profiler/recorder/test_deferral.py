@@ -83,6 +83,16 @@ def test_the_analysis_loads_nothing_until_the_program_ends(program, tmp_path):
     assert os.listdir(tmp_path) == ["p"]
 
 
+def test_it_still_waits_after_a_busy_script_has_executed_the_program(program, tmp_path):
+    script = 'for ((i = 0; i < 60000; i++)); do :; done; exec "$@"'
+    wrappers = ("bash", "-c", script, "-") * 3
+    with recording(profile := tmp_path / "p", *wrappers, program, "gated") as front:
+        front.stdout.readline()
+        grown = spooled(profile, spool(profile).stat().st_size + 10_000)
+        wait_until(lambda: grown() or profile.stat().st_size)
+        assert spool(profile).exists() and not profile.stat().st_size
+
+
 def test_report_finishes_a_killed_recording_with_its_blocks_named(build, tmp_path):
     with recording(profile := tmp_path / "p", build("remapped.c")):
         wait_until(spooled(profile, 60_000))
