@@ -10,7 +10,8 @@ enum { OBJECT_SIZE = 16, BYTES_DATA = 32, STRING_STATE = 32 };
 enum { IS_COMPACT = 0x20, IS_ASCII = 0x40, FIRST_MARKER_OWNER = 3 };
 enum { MOST_STEPS = 256, MOST_WALKED = 2048, LONGEST_NAME = 4096, LONGEST_TABLE = 128 << 10 };
 enum { CODE_HEADER = 144, FRAME_HEADER = 104, RECORD_WORDS = 2 };
-enum { GROWTH = 8 }; /* an array is described anew when it is larger by an eighth */
+enum { GROWTH_BITS = 3 }; /* an array is described anew when it is larger by an eighth */
+enum { HABIT_BITS = 12 };
 
 bool has_python;
 
@@ -29,8 +30,11 @@ static struct watch {
     struct python_origin *origin;
 } watched[WATCHED_BLOCKS];
 
+/* Small arrays come by the million, and each one flushes the first-level cache. So once there is
+ * no more to learn about an origin, one word here has its context, below the rest of a hash. */
+static word habits[1 << HABIT_BITS];
+
 struct walk {
-    bool holds_gil;
     bool is_direct; /* nothing can free the frames meanwhile, so they need no careful reading */
     bool has_failed;
     word frame;
@@ -106,8 +110,8 @@ INLINE bool walk_begin(struct walk *walk, bool is_worth_care)
     word state = python.is_finalizing() ? 0 : python.thread_state();
     if (!state)
         return false;
-    *walk = (struct walk){.holds_gil = python.holds_gil(), .left = MOST_WALKED};
-    walk->is_direct = walk->holds_gil || holds(main_stack, (word)walk);
+    *walk = (struct walk){.left = MOST_WALKED};
+    walk->is_direct = holds(main_stack, (word)__builtin_dwarf_cfa()) || python.holds_gil();
     if (!walk->is_direct && !is_worth_care)
         return false;
     walk->frame = checked_word(walk, state + python.layout.thread_frame);
@@ -139,9 +143,9 @@ INLINE bool walk_on(struct walk *walk)
         walk->code = address;
         walk->offset = offset < 0 ? 0 : offset;
         /* A freed code object's address is used again, but hardly with all of these. */
-        word hash = mix(address, word_at(code, OBJECT_SIZE));
-        hash = mix(mix(hash, word_at(code, layout->code_file)), word_at(code, layout->code_name));
-        walk->identity = mix(hash, word_at(code, layout->code_lines));
+        word names = word_at(code, layout->code_file) * GOLDEN + word_at(code, layout->code_name);
+        word body = word_at(code, layout->code_lines) * GOLDEN + word_at(code, OBJECT_SIZE);
+        walk->identity = mix(mix(address, names), body);
         return true;
     }
     return false;
@@ -280,6 +284,42 @@ static word find_origin(uint32_t native, uint32_t stack, enum allocation_kind ki
     return context ? context << 32 | offset : plain;
 }
 
+/* `habit` is 0 if the block must not start one. */
+static __attribute__((noinline)) uint32_t learn(struct thread *thread, word block, size_t size,
+                                                enum allocation_kind kind,
+                                                const struct registers *caller, word habit)
+{
+    uint32_t native = context_of(&thread->stack_cache, &thread->stack, caller, kind, size);
+    bool is_large = size >= LARGE_BLOCK;
+    struct walk walk;
+    if (!walk_begin(&walk, is_large))
+        return native;
+    word found = find_origin(native, record_stack(walk, summarize(walk)), kind, is_large);
+    struct python_origin *origin;
+    if (!block || !(uint32_t)found || !(origin = (void *)LOG_PART(python[(uint32_t)found])))
+        return found >> 32;
+    if (size > origin->largest + (origin->largest >> GROWTH_BITS) &&
+        (origin->kind || !origin->largest)) {
+        origin->largest = size;
+        if (python.holds_gil() || kind == KIND_CALLOC) /* NumPy lets go of it for zeros */
+            describe_array(origin, size, caller);
+    }
+    if (!origin->freed_at && kind != KIND_REALLOC) {
+        STORE(watch_of(block)->origin, origin);
+        STORE(watch_of(block)->block, block);
+    } else if (habit) {
+        STORE(habits[habit >> (64 - HABIT_BITS)], habit << CONTEXT_BITS | found >> 32);
+    }
+    return found >> 32;
+}
+
+/* The same for sizes that are less than an eighth apart. */
+INLINE word size_class(size_t size)
+{
+    int dropped = 63 - __builtin_clzl(size | SMALLEST_PYTHON_BLOCK) - GROWTH_BITS;
+    return size >> dropped << dropped;
+}
+
 uint32_t python_context(struct thread *thread, word block, size_t size, enum allocation_kind kind,
                         const struct registers *caller)
 {
@@ -287,33 +327,17 @@ uint32_t python_context(struct thread *thread, word block, size_t size, enum all
      * the interpreter's own modest blocks, such as those of every import, are no one's buffers. */
     bool is_large = size >= LARGE_BLOCK;
     struct walk walk;
-    if (holds(python.loader, caller->pc) || (!is_large && holds(python.module, caller->pc)) ||
-        !walk_begin(&walk, is_large))
+    if (is_large && !holds(python.loader, caller->pc))
+        return learn(thread, block, size, kind, caller, 0);
+    if (holds(python.loader, caller->pc) || holds(python.module, caller->pc) ||
+        !walk_begin(&walk, false))
         return context_of(&thread->stack_cache, &thread->stack, caller, kind, size);
-    struct summary summary = summarize(walk);
     /* One bytecode that calls from the same place and depth again has taken the same way there.
      * That spares small arrays the native stack, which would cost more than their arithmetic. */
-    word shortcut = mix(mix(summary.hash + kind, process->image), caller->pc ^ caller->sp << 16);
-    word found = is_large ? 0 : known_record(shortcut);
-    if (!found) {
-        uint32_t native = context_of(&thread->stack_cache, &thread->stack, caller, kind, size);
-        found = find_origin(native, record_stack(walk, summary), kind, is_large);
-        if (!is_large && (uint32_t)found)
-            remember_record(shortcut, found);
-    }
-    struct python_origin *origin;
-    if (!block || !(uint32_t)found || !(origin = (void *)LOG_PART(python[(uint32_t)found])))
-        return found >> 32;
-    if (size > origin->largest + origin->largest / GROWTH && (origin->kind || !origin->largest)) {
-        origin->largest = size;
-        if (walk.holds_gil || kind == KIND_CALLOC) /* NumPy lets go of it for zeros */
-            describe_array(origin, size, caller);
-    }
-    if (!origin->freed_at && kind != KIND_REALLOC) {
-        STORE(watch_of(block)->origin, origin);
-        STORE(watch_of(block)->block, block);
-    }
-    return found >> 32;
+    word call = mix(mix(process->image + kind, size_class(size)), caller->pc ^ caller->sp << 16);
+    word habit = mix(summarize(walk).hash, call);
+    word context = LOAD(habits[habit >> (64 - HABIT_BITS)]) ^ habit << CONTEXT_BITS;
+    return LIKELY(context < NODES) ? context : learn(thread, block, size, kind, caller, habit);
 }
 
 void python_block_ends(word block, bool is_freed)
