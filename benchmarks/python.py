@@ -3,7 +3,11 @@
 $BENCHMARK_PYTHON is the interpreter of an environment with numpy, scipy, py-spy, memray and
 scalene; without it, one is made. $BENCHMARK_WORKLOADS may name some of the workloads, and
 $BENCHMARK_TOOLS some of the tools. The times are the program's own, so they leave out each
-tool's start and its writing of a report. $BENCHMARK_REPEATS makes each workload that much longer.
+tool's start and its writing of a report. Those alone and under hpcprof-py are medians of five runs
+in turn. The other tools run once, since py-spy can take ten times as long as the program.
+
+Some memory is touched and freed before every run. A virtual machine may have handed its free pages
+to its host. The few that it kept would go to a tool's start, and the slow ones to the program.
 """
 
 import os
@@ -12,11 +16,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import HPCPROF, PROGRAMS, SCRATCH, heading, medians, row, run
+import numpy as np
+
+from benchmarks.harness import HPCPROF, PROGRAMS, ROUNDS, SCRATCH, heading, medians, row, run
 from tests.support import EXAMPLES
 
 WORKLOADS = "large_arrays small_arrays sparse_solver pure_python example"
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+WARMED_BYTES = 400 << 20
 
 
 def environment():
@@ -43,6 +50,7 @@ def tools(python):
 
 def own_seconds(command, workload):
     (result := SCRATCH / "seconds").unlink(missing_ok=True)
+    np.ones(WARMED_BYTES, np.uint8)
     try:
         run(*command(PROGRAMS / "workloads.py", workload, result), environment=ONE_THREAD)
     except subprocess.CalledProcessError:
@@ -55,12 +63,12 @@ def main():
     python = environment()
     commands, chosen = tools(python), os.environ.get("BENCHMARK_WORKLOADS", WORKLOADS).split()
     if only := os.environ.get("BENCHMARK_TOOLS"):
-        commands = {name: commands[name] for name in ("bare", *only.split(","))}
+        commands = {name: it for name, it in commands.items() if name in ("bare", *only.split(","))}
     heading("workload", "bare (s)", *list(commands)[1:])
     for workload in (each for each in chosen if each != "example"):
-        found = medians(
-            **{name: partial(own_seconds, it, workload) for name, it in commands.items()}
-        )
+        runs = {name: partial(own_seconds, it, workload) for name, it in commands.items()}
+        ours = {name: runs.pop(name) for name in ("bare", "hpcprof-py") if name in runs}
+        found = medians(ROUNDS + 2, **ours) | medians(1, **runs)
         bare, *others = (seconds for (seconds,) in found.values())
         row(workload, f"{bare:.2f}", *(f"{seconds / bare:.2f}" for seconds in others))
     if "example" in chosen:
