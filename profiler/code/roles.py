@@ -81,9 +81,9 @@ def classify(module: str, function: str, file: str) -> Role:
     return role
 
 
-def classify_python(file: str) -> Role:
-    """The role of a Python function in this source file."""
-    return Role.LANGUAGE if python.is_library_source(file) else Role.USER
+def classify_python(file: str, main: str) -> Role:
+    """The role of a Python function in this source file, in a process that started with `main`."""
+    return Role.LANGUAGE if python.is_library_source(file, main) else Role.USER
 
 
 def is_system_library(path: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.schema import TEMPORARY
 from hpcprof.profiler.findings.finding import Advice, Finding
-from hpcprof.profiler.query.python import ArrayLayout, array_layout, script_line
+from hpcprof.profiler.query.python import ArrayLayout, array_layout, is_pythons, script_line
 from hpcprof.profiler.query.query import Query
 
 # The problem and the cure of a case of `needless-copy`.
@@ -39,10 +39,7 @@ def is_actionable(query: Query, finding: Finding) -> bool:
     """Whether the author of the script, if it is one, can cure it."""
     if script_line(query, finding.rows) is None:
         return True
-    is_interpreters = (
-        finding.objects
-        and not query.code.is_python_frame[query.profile.objects.site[finding.objects[0]]]
-    )
+    is_interpreters = finding.objects and not is_pythons(query, finding.objects[0])
     return finding.facts.kind not in _OF_NATIVE_SOURCE and not is_interpreters
 
 
@@ -66,13 +63,15 @@ def continues_its_sweep(query: Query, loop: int) -> bool:
 def in_python(query: Query, finding: Finding, advice: Advice, at: str) -> Advice:
     """The advice for a script; or as it is, if the finding is not in one."""
     subject, kind = finding.objects[0] if finding.objects else NONE, finding.facts.kind
-    if not (layout := array_layout(query, subject)) or not _is_in_script(query, finding.rows):
+    if not is_pythons(query, subject) or not _is_in_script(query, finding.rows):
         return advice
-    objects = query.profile.objects
-    what = "temporary" if objects.name[subject] == TEMPORARY else "array"
-    advice = advice._replace(evidence=f"The {what} is {objects.type[subject]}. {advice.evidence}")
-    if kind in ("stride", "cache-conflict") and len(layout.shape) > 1:
-        return _across_its_order(layout, advice, at, kind == "stride")
+    if layout := array_layout(query, subject):  # other buffers, such as tensors, have none
+        objects = query.profile.objects
+        what = "temporary" if objects.name[subject] == TEMPORARY else "array"
+        evidence = f"The {what} is {objects.type[subject]}. {advice.evidence}"
+        advice = advice._replace(evidence=evidence)
+        if kind in ("stride", "cache-conflict") and len(layout.shape) > 1:
+            return _across_its_order(layout, advice, at, kind == "stride")
     return advice._replace(cure=_CURES[kind].format(at=at)) if kind in _CURES else advice
 
 

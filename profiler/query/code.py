@@ -124,12 +124,13 @@ class Code:
             self.frames_with(*_CHARGED_TO_CALLER, Role.TRUNCATED),
             self._profile.regions,
         )
-        found[self._profile.contexts.frame[regions.context]] = found[regions.body]
         if self.is_python_frame.any():  # a BLAS with no lines says less than the script's line
             contexts = self._profile.contexts
             called = nearest(contexts.parent, self.is_python_frame[contexts.frame]) != ROOT
-            frames = contexts.frame[called & self.contexts_with(Role.USER, Role.SYSTEM_LIBRARY)]
+            frames = np.append(contexts.frame[called], regions.body[called[regions.context]])
+            frames = frames[self.frames_with(Role.USER, Role.SYSTEM_LIBRARY)[frames]]
             found[frames[self._frames.line[frames] == 0]] = True
+        found[self._profile.contexts.frame[regions.context]] = found[regions.body]
         return found
 
     @cached_property

@@ -25,10 +25,15 @@ def script_line(query: Query, rows: Array) -> int | None:
     return line if code.is_python_frame[line] else None
 
 
+def is_pythons(query: Query, row: int) -> bool:
+    """Whether a line of Python allocated this object."""
+    return row != NONE and bool(query.code.is_python_frame[query.profile.objects.site[row]])
+
+
 def array_layout(query: Query, row: int) -> ArrayLayout | None:
     """That of an object which is a NumPy array, as `objects.type` stores it."""
-    objects = query.profile.objects
-    is_pythons = row != NONE and query.code.is_python_frame[objects.site[row]]
-    if not is_pythons or not (match := _ARRAY.fullmatch(objects.type[row])):
+    if not is_pythons(query, row) or not (
+        match := _ARRAY.fullmatch(query.profile.objects.type[row])
+    ):
         return None
     return ArrayLayout(tuple(map(int, match[1].split(","))), bool(match[2]))

@@ -99,9 +99,10 @@ static struct region *add_region(word key, word context, word body, bool llvm)
     return table_add(&process->regions, KEY_WORDS, (word[]){key, (word)region}) ? region : NULL;
 }
 
+/* A context that is cut short does not tell which region it is in. */
 INLINE word region_key(word context, word body)
 {
-    return body * 0xff51afd7ed558ccd + context;
+    return (body * GOLDEN + (word)this_thread()->region) * 0xff51afd7ed558ccd + context;
 }
 
 static struct region *find_region(word context, word body)
@@ -142,7 +143,7 @@ void *region_begin(struct call *call, const struct registers *caller, bool llvm)
     word body = (word)call->body;
     struct thread *thread = caller ? enter_if(true) : NULL; /* a region needs no chunk */
     if (thread && !(call->region = enclosing(thread->local->region, body))) {
-        word context = has_python
+        word context = has_python && !thread->local->region
                            ? python_context(thread, 0, SIZE_MAX, 0, caller)
                            : context_of(&thread->stack_cache, &thread->stack, caller, 0, SIZE_MAX);
         struct region *region = find_region(context, body);

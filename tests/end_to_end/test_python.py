@@ -187,3 +187,33 @@ def test_a_copy_deep_in_a_library_is_not_blamed_on_the_script(record):
     (cure,) = (row["cure"] for row in found if row["kind"] == "needless-copy")
     assert f"copying.py:{line_of(script, '# asks')}" in cure
     assert f"copying.py:{line_of(script, '# library')}" not in cure
+
+
+def test_tensors_have_names_and_their_teams_have_python_callers(build, record):
+    flags, script = ("-shared", "-fPIC", "-fopenmp", "-g0"), SCRIPTS / "tensors.py"
+    blind = "-DLIBRARY", "-fno-asynchronous-unwind-tables", "-fomit-frame-pointer"
+    library = build("python/tensors.c", *flags, *blind)
+    profile = record(sys.executable, script, build("python/tensors.c", *flags, str(library)))
+    found = {(row["object"], row["object_site"]) for row in rows(profile, "objects")}
+    allocating = {row["object_site"] for row in rows(profile, "allocations")}
+    for name in ("weights", "kept.append()"):
+        site = f"tensors.py:{line_of(script, f'# {name}')}"
+        assert (name, site) in found and site in allocating
+    costliest = max(rows(profile, "lines"), key=lambda row: row["share"])
+    assert costliest["site"] == f"tensors.py:{line_of(script, '# updates')}"
+    caller, is_called = ("train", str(script), line_of(script, "# updates")), Counter()
+    for stack, count in stacks(profile).items():
+        if stack[-1][0].startswith("kernel [region"):
+            is_called[caller in stack] += count
+    assert is_called[True] >= 20 and not is_called[False]
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.13"])
+def test_generated_code_and_imports_count_for_the_scripts_line(record, version):
+    script = SCRIPTS / "generated.py"
+    profile = record(interpreter(version), script)
+    lines = {row["site"]: row["seconds"] for row in rows(profile, "lines", "--limit", "0")}
+    assert lines[f"generated.py:{line_of(script, '# compares')}"] >= 0.15
+    frames = {frame[:2] for stack in stacks(profile) for frame in stack}
+    assert "<string>" in {file for _, file in frames}
+    assert {name for name, file in frames if "importlib._bootstrap" in (file or "")} == {"[import]"}

@@ -10,7 +10,7 @@ from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.profile.builder import ProfileBuilder
 from hpcprof.formats.profile.schema import GENERATED, HEAP_TRACKING, UNKNOWN, Role
 from hpcprof.profiler.analysis.process.address_space import Code, Mapping
-from hpcprof.profiler.code.roles import classify, classify_python
+from hpcprof.profiler.code.roles import classify
 from hpcprof.profiler.shim.library import is_shim
 from hpcprof.unwind.arch import INDIRECT
 from hpcprof.unwind.binary import Binary
@@ -69,11 +69,11 @@ class Frames:
         source = SourceFrame(f"{label}+{offset:#x}", "", "", 0)
         return self._frame(source, module, None, offset, offset, False, has_symbol=False)
 
-    def in_python(self, name: str, file: str, line: int, address: int) -> int:
+    def in_python(self, name: str, file: str, line: int, address: int, role: Role) -> int:
         """A frame of a Python function, whose module is its source file."""
         module = self._builder.intern("modules", path=file, build_id="", is_python=True)
         self._module_paths[module] = file
-        function, role = self._function_row(module, name, "", True, NONE), classify_python(file)
+        function = self._function_row(module, name, "", True, NONE)
         return self._intern(
             FrameFacts(function, name, file, line, False, None, 0, role, True), address
         )

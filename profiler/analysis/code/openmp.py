@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.builder import ProfileBuilder
-from hpcprof.formats.profile.schema import REGION
+from hpcprof.formats.profile.schema import REGION, TRUNCATED
 from hpcprof.profiler.analysis.code.contexts import Contexts
 from hpcprof.profiler.analysis.code.frames import Chain, Frames
 from hpcprof.profiler.analysis.heap.heap import Heap
@@ -98,8 +98,11 @@ class Regions:
         (chain,) = self._frames.of_addresses(code, np.array([region["body"]], np.uint64))
         frame = self._frames.renamed(chain[0], REGION)
         native = self._frames.of_addresses(code, calls[::-1])
-        if not region["outer"] and (mixed := self._in_python(stack.addresses, native)):
+        if mixed := self._in_python(stack.addresses, native):
             context = self._builder.descend([*(it for each in mixed for it in each), frame])
+        elif region["outer"] and not stack.whole:  # as in MKL; the enclosing region is known anyway
+            inner = self._frames.named(TRUNCATED), *(it for each in native for it in each), frame
+            context = self._builder.descend(inner, self._context(int(region["outer"]) - 1))
         else:
             context = self._builder.descend([frame], int(self._contexts.of_stacks(code, above)[0]))
         row = self._builder.append(

@@ -93,6 +93,8 @@ class AllocationContexts:
     def describe(self, context: int, hotness: Hotness) -> tuple[int, Named | None]:
         """A named context's allocation site and variable. Hotter contexts get to use DWARF."""
         origin = self.named[context]
+        if self.python.has_site(origin.context):
+            return self.sites[origin.context], None
         call_index = functools.partial(self._call_index, context)
         site, named = self._owner(origin.callers, hotness, call_index)
         self.sites[origin.context] = site

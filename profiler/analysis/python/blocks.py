@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.profile.builder import ProfileBuilder
 from hpcprof.formats.profile.schema import PYTHON_OBJECTS, TEMPORARY, TRUNCATED
 from hpcprof.profiler.analysis.code.frames import Chain, Frames
 from hpcprof.profiler.analysis.heap.heap import Heap
-from hpcprof.profiler.analysis.python.names import block_name
+from hpcprof.profiler.analysis.python.names import block_name, call_name
 from hpcprof.profiler.analysis.python.records import Origin, Records, Step
 from hpcprof.profiler.analysis.python.sources import python_frame, script
 from hpcprof.profiler.code.python import is_interpreter, is_library_source
@@ -45,10 +46,11 @@ class PythonBlocks:
             return ((frame,),)
         native = native[:-1]  # the node that held the origin
         loops = [at for at, it in enumerate(native) if self._is_loop(it)]
-        first = loops[-1] + 1 if loops else is_hidden.index(True) if any(is_hidden) else 1
+        first = loops[-1] + 1 if loops else is_hidden.index(True) if any(is_hidden) else 0
         steps, is_cut = self._records.stack(self._records.origin(origin).stack)
+        main = _main(steps)
         own = [
-            python_frame(self._frames, it.code, it.position.line, _place(it) * by_expression)
+            python_frame(self._frames, it.code, it.position.line, main, _place(it) * by_expression)
             for it in steps
         ]
         if by_expression and own and own[site := _site(steps)]:
@@ -68,7 +70,9 @@ class PythonBlocks:
         above = next((native[: at + 1] for at, it in enumerate(native) if self._is_loop(it)), [])
         hidden = self._path(above[-1]) if above and is_interpreter(self._path(above[-1])) else None
         hosts = [it for it in above[:-1] if self._path(it) != hidden]
-        return (*hosts, *self.chains(origin, ((), *native), by_expression=False))
+        # If unwinding ended short of the interpreter, this marks the frames that are missing.
+        gap = () if above else (self._frames.named(TRUNCATED),)
+        return (gap, *hosts, *self.chains(origin, (gap, *native), by_expression=False))
 
     def _is_loop(self, chain: Chain) -> bool:
         return bool(chain) and self._frames.facts[chain[0]].function == _LOOP
@@ -84,10 +88,13 @@ class PythonBlocks:
         self._origins.setdefault(context, set()).add(origin)
         return self._sites[origin]
 
+    def has_site(self, context: int) -> bool:
+        return context in self._origins
+
     def adopt(self, row: int, context: int) -> bool:
         """Describe this object, if it is Python's."""
         if context == self.own_context:
-            self._builder.revise("objects", row, name=PYTHON_OBJECTS)
+            self._builder.revise("objects", row, name=PYTHON_OBJECTS, site=NONE)
             return True
         if context in self._origins:
             self._described.setdefault(row, (context, None))
@@ -125,12 +132,16 @@ class PythonBlocks:
             inner = block_name(allocated[: depth + 1], depth, freed, script_of, outermost=depth)
             if inner not in ("", TEMPORARY) and not function.startswith("<"):
                 return f"{inner} in {function}"
-        return name
+        return name or (call_name(allocated[site], script_of) if allocated else "")
+
+
+def _main(steps: Sequence[Step]) -> str:
+    return steps[0].code.file if steps else ""
 
 
 def _site(steps: Sequence[Step]) -> int:
     """The innermost step in the user's own code, or else the innermost."""
-    own = [at for at, step in enumerate(steps) if not is_library_source(step.code.file)]
+    own = [at for at, it in enumerate(steps) if not is_library_source(it.code.file, _main(steps))]
     return own[-1] if own else len(steps) - 1
 
 

@@ -13,6 +13,7 @@ from hpcprof.profiler.sampling.python.watcher import Sighting
 NO_CALLERS = -1
 _ANYWHERE = 0  # in place of the address of a frame
 _PAGE_BITS = 10
+_LARGEST_FRAME = 4096  # bytes; a longer step leads to another chunk of the stack
 _NEIGHBOURS = 3  # sightings on each side of a sample, which must agree
 _TORN = 0.25  # the share of sightings that may disagree
 _KEPT = 24  # sightings of a frame that outlast their batch
@@ -52,14 +53,17 @@ class Calls:
 class History:
     def __init__(self) -> None:
         self.codes: dict[int, CodeObject] = {}
+        self.main = ""  # the file of the latest module that was at the root of a stack
         self._by_page: dict[int, list[int]] = defaultdict(list)
         self._seen: dict[int, list[int]] = {}  # by code: when first (0 if at once), and last
         self._paths: dict[tuple[int, Step], int] = {}
         self._links: list[tuple[int, Step]] = []  # by path: the path above it, and its last step
-        self._calls: dict[tuple[int, int], Calls] = defaultdict(Calls)  # by code and address
+        # By code and address, and by code and the complement of its distance from its loop's first.
+        self._calls: dict[tuple[int, int], Calls] = defaultdict(Calls)
         self._threads: dict[int, list[tuple[int, list[int]]]] = defaultdict(list)
         self._steps: dict[tuple[int, int], Step] = {}
         self._touched: set[tuple[int, int]] = set()
+        self._frame_sizes: dict[int, int] = {}  # by code
 
     def add_code(self, number: int, code: CodeObject) -> None:
         self.codes[number] = code
@@ -68,13 +72,22 @@ class History:
 
     def add(self, sighting: Sighting) -> None:
         time, path, loops = sighting.time, NO_CALLERS, list[int]()
+        base, caller = 0, None
         for frame in sighting.frames:
             if frame.code not in self.codes:
                 return
             if frame.is_entry or not loops:
                 loops.append(path := NO_CALLERS)
+                base = 0
+            keys = {(frame.code, _ANYWHERE)}
+            if not self.codes[frame.code].flags & _IS_RESUMED:
+                base = base or frame.address
+                keys |= {(frame.code, frame.address), (frame.code, ~(frame.address - base))}
+                if caller and 0 < frame.address - caller.address < _LARGEST_FRAME:
+                    self._frame_sizes.setdefault(caller.code, frame.address - caller.address)
+                caller = frame
             self._seen.setdefault(frame.code, [time if self._threads else 0, time])[1] = time
-            for key in {self._key(frame.code, frame.address), (frame.code, _ANYWHERE)}:
+            for key in (it for it in keys if not (sighting.is_glance and it in self._calls)):
                 self._touched.add(key)
                 calls = self._calls[key]
                 calls.times.append(time)
@@ -84,7 +97,10 @@ class History:
             path = loops[-1] = self._paths.setdefault(link, len(self._links))
             if path == len(self._links):
                 self._links.append(link)
-        self._threads[sighting.tid].append((time, loops))
+        if not sighting.is_glance:
+            self._threads[sighting.tid].append((time, loops))
+        if sighting.frames and not (root := self.codes[sighting.frames[0].code]).is_function:
+            self.main = root.file
 
     def forget_older(self) -> None:
         """Keep only the latest few sightings of each frame and thread."""
@@ -138,10 +154,17 @@ class History:
         return first <= time and last in latest
 
     def calls(self, number: int, frame: int) -> Calls | None:
-        return self._calls.get(self._key(number, frame))
+        is_resumed = self.codes[number].flags & _IS_RESUMED
+        return self._calls.get((number, _ANYWHERE if is_resumed else frame))
 
-    def _key(self, number: int, frame: int) -> tuple[int, int]:
-        return number, _ANYWHERE if self.codes[number].flags & _IS_RESUMED else frame
+    def calls_below(self, number: int, frame: int, outer: int, outer_frame: int) -> Calls | None:
+        """The sightings that were as far into their evaluation loop, wherever that began.
+
+        Frames lie end to end, so a loop's first follows the frame that the loop outside it is at.
+        """
+        if not (size := self._frame_sizes.get(outer)) or frame < outer_frame + size:
+            return None
+        return self._calls.get((number, ~(frame - outer_frame - size)))
 
     def nearest(self, tid: int, time: int) -> list[int]:
         """The thread's sighting that is nearest in time: a path for each evaluation loop."""

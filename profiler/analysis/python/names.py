@@ -42,6 +42,14 @@ def block_name(
     return name
 
 
+def call_name(step: Step, script_of: Callable[[str], Script]) -> str:
+    """For a block that a statement like `loss.backward()` leaves behind in no variable."""
+    match script_of(step.code.file).statement_at(step.position)[0]:
+        case ast.Expr(value=ast.Call(func=called)):
+            return f"{_spelling(called)}()"
+    return ""
+
+
 def _is_same_call(allocated: Sequence[Step], freed: Sequence[Step], depth: int) -> bool:
     callers = zip(allocated[:depth], freed, strict=False)
     return allocated[depth].code == freed[depth].code and all(a[:2] == b[:2] for a, b in callers)

@@ -9,27 +9,31 @@ from functools import cached_property, lru_cache
 
 from hpcprof.profiler.analysis.code.frames import Chain, Frames
 from hpcprof.profiler.analysis.python.line_tables import Position
+from hpcprof.profiler.code.roles import classify_python
 from hpcprof.profiler.code.source_text import read_source
 from hpcprof.profiler.sampling.python.reader import CodeObject
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-_TRAMPOLINE = (
-    "__init__",
-    "__init__",
-)  # name and file of a frame that 3.13 puts above each __init__
+IMPORT = "[import]"
+_IMPORTER, _IMPORTS_ONE_MODULE = "<frozen importlib._bootstrap", "_find_and_load"
+_TRAMPOLINE = "__init__", "__init__"  # name and file of a frame that 3.13 puts above each __init__
 _MOST_REPAIRS = 20
 
 
-def python_frame(frames: Frames, code: CodeObject, line: int, address: int = 0) -> Chain:
-    """`address` tells apart the expressions of one line."""
+def python_frame(frames: Frames, code: CodeObject, line: int, main: str, address: int = 0) -> Chain:
+    """`main` is the process's first file. `address` tells apart the expressions of one line."""
     if (code.name, code.file) == _TRAMPOLINE:
         return ()
     name = code.name
-    if code.minor == 10 and not name.startswith("<"):
+    if code.file.startswith(_IMPORTER):
+        if name != _IMPORTS_ONE_MODULE:
+            return ()
+        name, line, address = IMPORT, 0, 0
+    elif code.minor == 10 and not name.startswith("<"):
         name = script(code.file, frames.live_since).qualified_names.get(
             (name, code.first_line), name
         )
-    return (frames.in_python(name, code.file, line, address),)
+    return (frames.in_python(name, code.file, line, address, classify_python(code.file, main)),)
 
 
 class Script:

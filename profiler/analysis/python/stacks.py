@@ -6,20 +6,27 @@ Each frame of the evaluation loop gives the bytecode that it was at, from the sa
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, takewhile
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcprof.formats.columns.grouping import group_rows, rows_by_value
+from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.profile.builder import ProfileBuilder
 from hpcprof.formats.profile.schema import PYTHON_FRAMES, TRUNCATED
 from hpcprof.profiler.analysis.code.frames import STANDS_FOR_FRAME, Chain, Frames
 from hpcprof.profiler.analysis.process.address_space import AddressSpace, Code, Mapping
 from hpcprof.profiler.analysis.python.compiled import compiled_mapping
 from hpcprof.profiler.analysis.python.evaluator import Evaluator, Places
-from hpcprof.profiler.analysis.python.history import History, Step, choose_callers
-from hpcprof.profiler.analysis.python.sources import python_frame
+from hpcprof.profiler.analysis.python.history import (
+    NO_CALLERS,
+    Calls,
+    History,
+    Step,
+    choose_callers,
+)
+from hpcprof.profiler.analysis.python.sources import IMPORT, python_frame
 from hpcprof.profiler.analysis.python.variables import Variables
 from hpcprof.profiler.code.python import is_interpreter
 from hpcprof.profiler.sampling.python.compiled import Compiled
@@ -32,7 +39,7 @@ from hpcprof.unwind.stack.stacks import Stacks
 
 _LINGER = 5_000_000_000  # nanoseconds for which an ended process's last samples may still come
 _NOTABLE_SHARE = 0.05
-_IMPORTER = "<frozen importlib"
+_NO_CALLS = Calls(paths=[NO_CALLERS])  # in 3.10, each frame has a loop of its own
 _LOWEST_ADDRESS = 4096  # below it lie the stand-ins for registers that a sample lacks
 
 
@@ -42,6 +49,7 @@ class _Samples(NamedTuple):
     tids: Indices
     times: Indices
     are_asleep: bool
+    drawn: set[int]  # those with a caller that is only a fair draw
 
 
 class PythonStacks:
@@ -114,7 +122,7 @@ class PythonStacks:
         described = architecture(mapping.binary.architecture)
         if snapshots.registers.shape[1] < described.register_count:
             return stacks
-        samples = _Samples(self._histories[code.pid], stacks, tids, times, are_asleep)
+        samples = _Samples(self._histories[code.pid], stacks, tids, times, are_asleep, set())
         is_loop = np.zeros(len(stacks.pc), bool)
         for start, end in self._evaluator(mapping.binary).parts:
             is_loop |= (stacks.pc >= start + mapping.bias) & (stacks.pc < end + mapping.bias)
@@ -123,6 +131,7 @@ class PythonStacks:
         chains = self._of_loops(samples, mapping, variables, loops) if len(loops) else []
         is_python = np.bincount(owners[loops], minlength=len(stacks)) > 0
         self._samples += int(is_python.sum())
+        self._drawn += len(samples.drawn)
         self._with_gap += self._count_gaps(owners[loops].tolist(), chains)
         # Where unwinding ended short of any loop, the sightings still give the outer frames.
         cut = np.flatnonzero(~is_python & ~stacks.whole)
@@ -140,7 +149,7 @@ class PythonStacks:
         facts = self._frames.facts
         frames = {it: [facts[frame] for frame in it] for it in set(chains)}
         gaps = {it for it in frames if any(each.function == PYTHON_FRAMES for each in frames[it])}
-        imports = {it for it in frames if any(_IMPORTER in each.file for each in frames[it])}
+        imports = {it for it in frames if any(each.function == IMPORT for each in frames[it])}
         pairs = list(zip(samples, chains, strict=True))
         with_gap = {sample for sample, it in pairs if it in gaps}
         return len(with_gap - {sample for sample, it in pairs if it in imports})
@@ -168,52 +177,48 @@ class PythonStacks:
         )
         owners = variables.sample_of_frame[loops]
         depths = np.searchsorted(owners, owners, "right") - np.arange(len(loops)) - 1
-        chains: list[Chain] = [()] * len(loops)
+        groups, numbers = [], np.full(len(loops), NONE)
         for _, rows in rows_by_value(group_rows(pointers, frames)[1]):
             pointer, frame = int(pointers[rows[0]]), int(frames[rows[0]])
-            for number, alike in _by_code(
-                history, pointer, frame, rows, samples.times[owners[rows]]
-            ):
-                own, callers = self._called(
-                    samples, variables, loops[alike], number, pointer, frame
-                )
-                for row, above in zip(alike.tolist(), callers, strict=True):
-                    if above is None:
-                        above = self._agreed(
-                            samples,
-                            owners[row],
-                            depths[row],
-                            is_whole=not own and pointer < _LOWEST_ADDRESS,
-                        )
-                    chains[row] = above + own
+            times = samples.times[owners[rows]]
+            for number, alike in _by_code(history, pointer, frame, rows, times):
+                groups.append((number, pointer, frame, alike))
+                numbers[alike] = NONE if number is None else number
+        chains: list[Chain] = [()] * len(loops)
+        for number, pointer, frame, rows in groups:
+            own: Chain = ()
+            callers: Sequence[Chain | None] = [None] * len(rows)
+            if number is not None:
+                code = history.codes[number]
+                own = self._chain(history, [history.step(number, pointer - code.start)])
+                calls = history.calls(number, frame) if code.minor > 10 else _NO_CALLS
+                callers = self._callers(samples, variables, loops[rows], calls)
+            for row, above in zip(rows.tolist(), callers, strict=True):
+                if above is None and number is not None and depths[row]:
+                    outer = int(numbers[row + 1]), int(frames[row + 1])
+                    calls = history.calls_below(number, frame, *outer)
+                    (above,) = self._callers(samples, variables, loops[row : row + 1], calls)
+                if above is None:
+                    is_whole = number is None and pointer < _LOWEST_ADDRESS
+                    above = self._agreed(samples, owners[row], depths[row], is_whole)
+                chains[row] = above + own
         return chains
 
-    def _called(
-        self,
-        samples: _Samples,
-        variables: Variables,
-        loops: Indices,
-        number: int | None,
-        pointer: int,
-        frame: int,
-    ) -> tuple[Chain, Sequence[Chain | None]]:
-        """The frame at an instruction, and its callers in each loop: None where unknown."""
+    def _callers(
+        self, samples: _Samples, variables: Variables, loops: Indices, calls: Calls | None
+    ) -> Sequence[Chain | None]:
+        """The callers of one frame in each of these loops: None where unknown."""
+        if not calls:
+            return [None] * len(loops)
         history = samples.history
-        if number is None:
-            return (), [None] * len(loops)
-        code = history.codes[number]
-        own = self._chain(history, [history.step(number, pointer - code.start)])
-        if code.minor == 10:
-            return own, [()] * len(loops)
-        if not (calls := history.calls(number, frame)):
-            return own, [None] * len(loops)
         chain_of = {path: self._chain(history, history.steps(path)) for path in set(calls.paths)}
         if len(chain_of) == 1:
-            return own, [*chain_of.values()] * len(loops)
-        times = samples.times[variables.sample_of_frame[loops]].tolist()
+            return [*chain_of.values()] * len(loops)
+        samples_of_loops = variables.sample_of_frame[loops].tolist()
+        times = samples.times[samples_of_loops].tolist()
         chosen = list(choose_callers(calls, times, lambda it: variables.words_below(loops[it])))
-        self._drawn += sum(not is_sure for _, is_sure in chosen)
-        return own, [chain_of[path] for path, _ in chosen]
+        samples.drawn.update(compress(samples_of_loops, (not is_sure for _, is_sure in chosen)))
+        return [chain_of[path] for path, _ in chosen]
 
     def _agreed(self, samples: _Samples, sample: int, depth: int, is_whole: bool) -> Chain:
         """A loop's outer frames, as far as the sightings around a sample agree on them."""
@@ -234,9 +239,16 @@ class PythonStacks:
         return self._common(history, paths, True) if paths else ()
 
     def _common(self, history: History, paths: list[list[Step]], may_be_whole: bool) -> Chain:
-        """The steps that all paths begin with, and a mark where more may follow."""
-        levels = zip(*paths, strict=False) if len(paths) > 1 else ()
-        common = [steps[0] for steps in takewhile(lambda it: len(set(it)) == 1, levels)]
+        """The steps that all paths begin with, and a mark where more may follow.
+
+        The last may be a function that they share, without a line, since they differ in that.
+        """
+        common = []
+        for first, *others in zip(*paths, strict=False) if len(paths) > 1 else ():
+            if any(step != first for step in others):
+                common += [Step(first.code, 0)] * all(step.code == first.code for step in others)
+                break
+            common.append(first)
         is_whole = may_be_whole and len(paths) > 2 and all(path == common for path in paths)
         mark = () if is_whole else (self._frames.named(PYTHON_FRAMES),)
         return self._chain(history, common) + mark
@@ -245,7 +257,7 @@ class PythonStacks:
         for step in steps:
             if step not in self._frame_of:
                 self._frame_of[step] = python_frame(
-                    self._frames, history.codes[step.code], step.line
+                    self._frames, history.codes[step.code], step.line, history.main
                 )
         return tuple(chain.from_iterable(map(self._frame_of.__getitem__, steps)))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcprof.formats.columns.grouping import sum_by
 from hpcprof.formats.columns.table import NONE, Array
-from hpcprof.formats.profile.schema import ROOT
+from hpcprof.formats.profile.schema import PYTHON_OBJECTS, ROOT
 from hpcprof.profiler.presentation import figures
 from hpcprof.profiler.presentation.report import Column, Detail, FinePrint, Report, Row, or_blank
 from hpcprof.profiler.query.code import ELLIPSIS, START_UP_DEPTH, brief_path
@@ -188,7 +188,7 @@ def _details(query: Query, chosen: Array) -> Callable[[Row], list[Detail]]:
             for share, path in _accessing_lines(query, own)
             if share >= row["share"] / 50
         ]
-        if row["allocation_context"]:
+        if row["allocation_context"] and row["object"] != PYTHON_OBJECTS:
             lines.insert(
                 0, Detail(f"{'allocated':>14}  in ", brief_path(row["allocation_context"]))
             )

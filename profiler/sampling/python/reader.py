@@ -19,6 +19,7 @@ _IS_FUNCTION = 1  # CO_OPTIMIZED
 _ASCII, _COMPACT = 0x40, 0x20
 _TRUSTED_WALKS = 32  # after which a function's code object is checked for having been replaced
 _IDLE_WALKS, _IDLE_STRIDE = 4, 8
+_ATTEMPTS = 3
 
 
 class Unreadable(Exception):
@@ -158,13 +159,20 @@ class Reader:
             # Idle threads would take the time that the busy ones need.
             if count >= _IDLE_WALKS and self._walks % _IDLE_STRIDE and self._is_at(state, last):
                 continue
-            with contextlib.suppress(Unreadable):
-                frames = self._frames(self._top(state))
+            if (frames := self._whole_stack(thread, state)) is not None:
                 repeats[thread] = (count + 1 if frames == last else 0, frames)
                 at = self._layout.thread_id
                 found.append((0 if at == ABSENT else _word(state, at), frames))
         self._repeats = repeats
         return found
+
+    def _whole_stack(self, thread: int, state: bytes) -> Frames | None:
+        """A thread that makes brief calls tears every third read, so it is read again at once."""
+        for attempt in range(_ATTEMPTS):
+            with contextlib.suppress(Unreadable):
+                state = self._objects.exactly(thread, len(state)) if attempt else state
+                return self._frames(self._top(state))
+        return None
 
     def _is_at(self, state: bytes, frames: Frames) -> bool:
         with contextlib.suppress(Unreadable):

@@ -11,7 +11,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -33,6 +33,9 @@ _REST_RATIO = 10  # rest to work, while there is a CPU to spare
 _SATURATED_REST_RATIO = 100  # else, and divided among the processes: each loses a hundredth
 # But a sample in a function that is never seen has no line, so look more often while new ones come.
 _LEARNING_REST_RATIO, _LEARNING_SECONDS = 20, 0.5
+# Waking up costs several looks. So while frames turn up in new places, more follow: the glances.
+_GLANCES_IN_VAIN, _GLANCING_NANOSECONDS = 8, 2_000_000  # the drain waits meanwhile
+_MOST_PLACES = 1 << 15
 _REFUSED = (
     "Stacks have no Python frames, because the kernel does not let the recorder read the "
     "interpreter's memory; start the program under `record`, or see kernel.yama.ptrace_scope."
@@ -44,6 +47,7 @@ class Sighting(NamedTuple):
     pid: int
     tid: int  # 0 where the interpreter does not keep it
     frames: Frames
+    is_glance: bool = False  # kept only for having a frame in a new place, so no fair draw
 
 
 class Seen(NamedTuple):
@@ -64,6 +68,13 @@ class _Process:
         self._memory = OpenFile(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
         self.has_ended = False
         self.jit: JitRegistry | None = None
+        self._places: set[int] = set()  # hashes of a frame's address and code
+
+    def is_news(self, frames: Frames) -> bool:
+        """Whether one of these frames has not been seen at its address before."""
+        if (known := len(self._places)) < _MOST_PLACES:
+            self._places.update(hash(frame[:2]) for frame in frames)
+        return len(self._places) > known
 
     def read(self, address: int, size: int) -> bytes:
         try:
@@ -194,11 +205,25 @@ class PythonWatcher:
             )
 
     def _look(self) -> None:
+        deadline = sample_clock.now_ns() + _GLANCING_NANOSECONDS
         for pid, (process, reader) in list(self._processes.items()):
-            now, stacks = sample_clock.now_ns(), reader.stacks()
-            self._seen.sightings.extend(Sighting(now, pid, *each) for each in stacks if each[1])
+            self._seen.sightings.extend(_sightings(pid, process, reader, deadline))
             if process.jit:
                 self._seen.compiled.extend((pid, each) for each in process.jit.news())
             if process.has_ended:
                 del self._processes[pid]
                 self._seen.ended.append(pid)
+
+
+def _sightings(pid: int, process: _Process, reader: Reader, deadline: int) -> Iterator[Sighting]:
+    """One look at each thread, and more while they show something new."""
+    patience = 0
+    for glance in itertools.count():
+        now = sample_clock.now_ns()
+        for tid, frames in reader.stacks():
+            if is_news := process.is_news(frames):
+                patience = _GLANCES_IN_VAIN
+            if is_news or (frames and not glance):
+                yield Sighting(now, pid, tid, frames, is_glance=bool(glance))
+        if (patience := patience - 1) < 0 or now > deadline:
+            break

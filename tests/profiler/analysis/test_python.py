@@ -10,14 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcprof.profiler.analysis.python.compiled import python_name
+from hpcprof.profiler.analysis.python.history import History
 from hpcprof.profiler.analysis.python.line_tables import Position, position_at
 from hpcprof.profiler.analysis.python.prologues import rules_of
 from hpcprof.profiler.analysis.python.records import Records
 from hpcprof.profiler.analysis.python.sources import Script
 from hpcprof.profiler.code.python import is_library_source
 from hpcprof.profiler.sampling.python.interpreter import interpreter_in
-from hpcprof.profiler.sampling.python.reader import CodeObject, Reader
-from hpcprof.profiler.sampling.python.watcher import PythonWatcher
+from hpcprof.profiler.sampling.python.reader import Activation, CodeObject, Reader
+from hpcprof.profiler.sampling.python.watcher import PythonWatcher, Sighting
 from hpcprof.profiler.shim import python_layouts
 from hpcprof.profiler.shim.python_layouts import ABSENT, LAYOUTS
 from hpcprof.unwind.binary import Binary
@@ -108,7 +109,9 @@ def test_syntax_newer_than_ours_costs_only_its_own_line():
     [
         ("/home/me/solve.py", False),
         ("/home/me/python3/lib/solve.py", False),
-        ("<string>", False),
+        ("<string>", True),
+        ("<attrs generated init model.Grid>", True),
+        ("<ipython-input-3-9f2c1a>", False),
         ("/env/lib/python3.12/site-packages/scipy/linalg/_basic.py", True),
         ("/usr/lib/python3/dist-packages/numpy/core/numeric.py", True),
         ("/usr/lib/python3.11/threading.py", True),
@@ -117,7 +120,39 @@ def test_syntax_newer_than_ours_costs_only_its_own_line():
     ],
 )
 def test_whose_python_code_it_is(file, is_library):
-    assert is_library_source(file) == is_library
+    assert is_library_source(file, main="/home/me/solve.py") == is_library
+
+
+def test_the_text_after_dash_c_is_the_users():
+    assert not is_library_source("<string>", main="<string>")
+
+
+def history_of(*sightings):
+    """Each is its frames, as (address, code, is_entry), and whether it is a glance."""
+    history = History()
+    for number in range(4):
+        history.add_code(number, CodeObject(12, "f", "a.py", 1, b"", 4096 * number, 8, flags=1))
+    for time, (frames, is_glance) in enumerate(sightings):
+        seen = tuple(Activation(address, code, 0, entry, ()) for address, code, entry in frames)
+        history.add(Sighting(time, 1, 1, seen, is_glance))
+    return history
+
+
+def test_callers_that_were_seen_at_one_depth_serve_at_another():
+    history = history_of(([(1000, 0, True), (1100, 1, True), (1180, 2, False)], False))
+    assert history.calls(2, 5180) is None
+    (path,) = history.calls_below(2, 5180, outer=0, outer_frame=5000).paths
+    assert [step.code for step in history.steps(path)] == [1]
+    assert history.calls_below(2, 5188, outer=0, outer_frame=5000) is None
+
+
+def test_a_glance_adds_places_but_does_not_sway_the_proportions_of_callers():
+    history = history_of(
+        ([(1000, 0, True), (1100, 1, False)], False),
+        ([(1000, 3, True), (1100, 1, False), (1180, 2, False)], True),
+    )
+    assert len(history.calls(1, 1100).paths) == len(history.calls(2, 1180).paths) == 1
+    assert len(history.around(1, 1)) == 1
 
 
 @pytest.mark.parametrize(
