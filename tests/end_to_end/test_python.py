@@ -178,6 +178,8 @@ def test_an_openmp_teams_stacks_hang_under_the_python_line(record, native):
     # The team's stacks and the script's others make one tree.
     script = ("<module>", str(TURNS))
     heads = [[step[:2] for step in stack] for stack in stacks(profile)]
+    # A sample in libgomp's code without unwind information is rightly apart.
+    heads = [it for it in heads if it[0][0] != "[truncated]" or it[-1][0] == "spin_left"]
     assert len({tuple(it[: it.index(script)]) for it in heads if script in it}) == 1
 
 
