@@ -148,7 +148,7 @@ void follow_allocation(struct thread *thread, word address, size_t size, enum al
             skipping_next_turn(thread);
     }
     word event = (size % SMALL_BLOCK << CONTEXT_BITS | context) << 32;
-    if (LIKELY(size < SMALL_BLOCK && joins_run(thread, address)))
+    if (LIKELY(size < SMALL_BLOCK && joins_run(thread, address) && !thread->skipping.balance))
         log_untimed(thread, address, event);
     else
         log_timed(thread, address, event, size, block_tick(thread));

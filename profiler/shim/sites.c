@@ -73,8 +73,8 @@ struct site *site_of(struct sites *sites, struct stack *stack, const struct regi
     word *known = table_find(sites->table, SITE_WORDS, key);
     if (LIKELY(known))
         return (struct site *)known;
-    struct site site = {key, context_of_site(caller->pc, second_pc, kind),
-                        .skips = is_rerun && !sites->topped_up ? FIRST_SKIPS_IF_RERUN : FIRST_SKIPS};
+    uint16_t skips = is_rerun && !sites->topped_up ? FIRST_SKIPS_IF_RERUN : FIRST_SKIPS;
+    struct site site = {key, context_of_site(caller->pc, second_pc, kind), .skips = skips};
     return (struct site *)table_add(&sites->table, SITE_WORDS, (const word *)&site);
 }
 
