@@ -1,7 +1,7 @@
 """Parallel jobs: the recorder's cost on a full node, its memory, and reading a thousand ranks.
 
 Full node: a thread pinned to every CPU meets the others at a barrier every 100 us for a minute,
-bare and recorded in turn. Imbalance is the busiest thread's time in its work over the mean.
+once bare and once recorded. Imbalance is the busiest thread's time in its work over the mean.
 
 Memory: two ranks of examples/imbalance.c. A recorder's own is the anonymous and shared memory of
 its two processes, each page divided among its users, and its rings; at the peak, with no symbols
@@ -53,6 +53,7 @@ def full_node():
     program, profile = harness.build("barriers.c", "-fopenmp"), harness.SCRATCH / "barriers.hpcprof"
     command = program, int(SECONDS * 10_000), int(subprocess.check_output([program]))
     found = harness.medians(
+        rounds=1,
         bare=lambda: harness.run(*command),
         recorded=lambda: harness.run(harness.HPCPROF, "record", "-o", profile, *command),
     )

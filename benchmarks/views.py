@@ -60,6 +60,7 @@ def large_profile(hardware):
         "value": np.full(SAMPLES, 10**6),
     }
     samples = {"sum": np.arange(SAMPLES), "time": np.arange(SAMPLES) * 70_000}
+    samples["period"] = sums["value"]
     if hardware:
         builder.append("events", name="mem-loads", unit="count", basis="hardware", has_latency=True)
         builder.extend("levels", {"name": ["L1", "L2", "L3", "local-memory"]})
