@@ -19,7 +19,8 @@ ARRAY_COPY = (
 _BLOCKED_REDUCTION = re.compile(r"\w+_pairwise_sum")
 _IN_PLACE = (
     "Make the array once, ahead of the loop, and compute into it at {at}: with out=, as in "
-    "np.multiply(a, b, out=c), or with an in-place operator such as +=."
+    "np.multiply(a, b, out=c), or with an in-place operator such as +=. If a library makes it, "
+    "hpcprof-py tune tries keeping freed memory."
 )
 _CURES = {
     "allocation-churn": _IN_PLACE,
