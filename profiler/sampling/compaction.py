@@ -108,11 +108,12 @@ class Compactor:
 
     def take_tally(self) -> Tally:
         seen = tuple(self._ips), frozenset(self._threads)
-        tally = Tally(self._samples, self._nanoseconds / 1e9, self._deep, *seen)
-        tally, self._astray = tally._replace(astray=tuple(self._astray)), []
+        seconds, astray = self._nanoseconds / 1e9, tuple(self._astray)
+        tally = Tally(self._samples, seconds, self._deep, *seen, astray=astray)
         self._samples = self._nanoseconds = self._deep = 0
         self._ips.clear()
         self._threads.clear()
+        self._astray.clear()
         return tally
 
     def append(self, into: bytearray, records: memoryview) -> int:

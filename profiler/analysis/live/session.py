@@ -93,7 +93,8 @@ def analyse(
             if shared.is_saturated:
                 seconds = seconds_to_multiple(_SATURATED_BATCH_SECONDS, _AFTER_DRAIN)
             if pending.is_last:
-                os.sched_setaffinity(0, allowed)  # ceilings are measured on all of them
+                with contextlib.suppress(OSError):  # a sandbox may refuse it
+                    os.sched_setaffinity(0, allowed)  # ceilings are measured on all of them
                 recording.finish(intake.ended)
                 shared.samples, shared.wall_seconds = recording.samples, recording.wall_seconds
                 return
