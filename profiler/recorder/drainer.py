@@ -43,6 +43,7 @@ _CHUNKS_PER_DRAIN = 100  # of the heap log; ten times as many would fill it in t
 # Chunks a second. Copying more would take over 2% of a CPU, and within seconds the log is full and
 # the copy useless. So on saturated CPUs the copy waits for a calmer moment.
 _COPIED_HEAP = 100
+_TOLERABLE_LAG = 1_000_000_000  # nanoseconds; an analysis that is further behind gets every CPU
 _LOAD_REST_RATIO = 500  # reading the CPU clock visits every thread's event on every CPU
 
 
@@ -212,9 +213,9 @@ class Drainer(threading.Thread):
             channel.gate.close(pid)
         else:
             channel.gate.open()
-        if channel.shared.may_be_placed:
-            is_moot = decision.is_saturated or sender.broken
-            self._placement.avoid(set() if is_moot else tallies[-1].cpus)
+        keeps_up = now - channel.shared.analysed_until < _TOLERABLE_LAG
+        is_confined = keeps_up and not (decision.is_saturated or sender.broken)
+        self._placement.avoid(tallies[-1].cpus if is_confined else set())
         chunks, self._chunks = self._chunks, self._heap.header().sequence
         self._chunk_rate = (self._chunks - chunks) / seconds
 

@@ -126,7 +126,6 @@ class Shared(ctypes.Structure):
     _fields_ = (
         ("is_saturated", ctypes.c_bool),  # from the front process; the rest is from the analysis
         ("reads_heap", ctypes.c_bool),  # it keeps up the heap log's heartbeat
-        ("may_be_placed", ctypes.c_bool),  # it has done choosing CPUs for itself
         ("analysed_until", ctypes.c_int64),
         ("samples", ctypes.c_int64),
         ("wall_seconds", ctypes.c_double),

@@ -81,7 +81,7 @@ def analyse(
         intake = Intake(receiver, started, heap, binaries)
         intake.start()
         recording = Recording(origin, started, heap, binaries, output)
-        allowed, shared.may_be_placed = os.sched_getaffinity(0), True
+        allowed = os.sched_getaffinity(0)  # the front process narrows this after the first batch
         # An early first batch starts the loading of symbols, and the reading of deep stacks.
         # After a wait it would only make code seem hot that is not so in the whole backlog.
         is_late = sample_clock.now_ns() - started.time > _SECOND
