@@ -7,8 +7,8 @@ import time
 
 import numpy as np
 
-from hpcprof.unwind.access.natural_loops import innermost_loop
-from hpcprof.unwind.access.strides import loop_facts
+from hpcprof.unwind.access.nests.innermost import innermost_loop
+from hpcprof.unwind.access.nests.readings import Frame
 from hpcprof.unwind.arch import architecture
 from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.code_map import CodeMap
@@ -90,5 +90,11 @@ def step_through(program, first, last):
 
 
 def loop_around(site):
-    loop = innermost_loop(*locate(site.binary, site.address))
-    return loop_facts(site.binary, loop) if loop else None
+    return innermost_loop(site.binary, *locate(site.binary, site.address))
+
+
+def located_at(binary, snapshots, row):
+    """The accesses of the loop around a sample."""
+    ip = int(snapshots.registers[row, architecture(binary.architecture).ip])
+    loop = (place := locate(binary, ip)) and innermost_loop(binary, *place)
+    return loop.locate(loop.reading(ip, Frame.sampled(snapshots, row), 0)) if loop else []

@@ -18,7 +18,7 @@ from hpcprof.unwind.instructions.function import Function, locate
 from hpcprof.unwind.instructions.instruction import instruction_set
 from hpcprof.unwind.snapshots import Snapshots
 from tests.support import tool
-from tests.support.stepping import code_map, loop_around
+from tests.support.stepping import code_map, located_at, loop_around
 
 BIAS, STACK = 0x5555_0000_0000, 0x7FFC_0000_0000
 A, B = 0x7F00_1000_0000, 0x7F00_2000_0000
@@ -359,4 +359,4 @@ def test_any_bytes_and_registers_can_be_studied(name, seed):
     assert (found.site >= 0)[found.address != 0].all()
     for site in recovery.sites:
         assert decode(instruction_set(name), binary.read(site.address, 15), 0).size == site.size
-    assert (recovery.loop_addresses(code, snapshots).accesses.site >= 0).all()
+    assert all(it.address >= 0 for row in range(256) for it in located_at(binary, snapshots, row))

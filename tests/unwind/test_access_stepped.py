@@ -5,7 +5,7 @@ import pytest
 
 from hpcprof.unwind.access.recovery import Recovery
 from hpcprof.unwind.arch import architecture
-from tests.support.stepping import code_map, loop_around, step_through
+from tests.support.stepping import code_map, located_at, loop_around, step_through
 
 ARRAYS, LENGTH, SIDE = 0x2000000000, 24, 40
 INDICES = [(i * 37 + 11) % 101 for i in range(101)]
@@ -31,7 +31,7 @@ class Trace:
 
     def __init__(self, program):
         binary, self.snapshots = step_through(program, "traced", "finished")
-        self.code, count = code_map(binary), len(self.snapshots)
+        self.binary, self.code, count = binary, code_map(binary), len(self.snapshots)
         self.recovery = Recovery(binary.architecture)
         steps, everywhere = np.arange(count - 1), np.ones(count - 1, bool)
         self.used = self.recovery.recover(self.code, self.snapshots.take(steps), everywhere)
@@ -154,16 +154,11 @@ def test_gathers_are_indirect_and_walks_chase(trace):
 def test_a_stride_set_at_run_time_is_read_from_a_sample(trace):
     access = trace.loop_access("column", 7)
     assert (access.stride, access.has_variable_stride) == (None, True)
-    sample = trace.snapshots.take(np.array([trace.hottest_step("column", 7) + 1]))
-    found = trace.recovery.loop_addresses(trace.code, sample)
-    assert set(found.stride.tolist()) == {8 * SIDE}
+    found = located_at(trace.binary, trace.snapshots, trace.hottest_step("column", 7) + 1)
+    assert {each.stride for each in found} == {8 * SIDE}
 
 
 def test_a_sample_at_the_load_also_names_the_array_stored_to(trace):
-    sample = trace.snapshots.take(np.array([trace.hottest_step("scale", 6) + 1]))
-    found = trace.recovery.loop_addresses(trace.code, sample).accesses
-    stores = [trace.recovery.sites[site].is_store for site in found.site]
-    assert set(zip(array_of(found.address).tolist(), stores, strict=True)) == {
-        (5, True),
-        (6, False),
-    }
+    found = located_at(trace.binary, trace.snapshots, trace.hottest_step("scale", 6) + 1)
+    named = {(int(array_of(np.array(each.address))), each.site.is_store) for each in found}
+    assert named == {(5, True), (6, False)}

@@ -5,24 +5,24 @@ division ends. Samples after it then measure the division, unless the load is sl
 is not if the loop reads little, and sequentially. The same goes for a store of the quotient.
 """
 
-from hpcprof.unwind.access.natural_loops import Loop, innermost_loop
+from hpcprof.unwind.access.nests.innermost import InnermostLoop, innermost_loop
+from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.instructions.function import Function
 from hpcprof.unwind.instructions.instruction import Effect
-from hpcprof.unwind.instructions.values import ZERO, Kind, Value, atoms
+from hpcprof.unwind.instructions.values import Kind, Value, atoms
 
 # What the prefetcher brings in during one division:
 _LONGEST_STEP = 64  # bytes along one array
 _MOST_STREAMS = 4  # accesses that move
 
 
-def waits_for_quotient(function: Function, index: int) -> bool:
+def waits_for_quotient(binary: Binary, function: Function, index: int) -> bool:
     """Whether an instruction needs a quotient or a root, which comes later than its data."""
     if len(function.instruction(index).effect.operands) != 1:
         return False
     # Finding the loop costs more, so look first at the instructions just before.
-    if not _takes_quotient(function, index) or not (loop := innermost_loop(function, index)):
-        return False
-    return _divisions_hide(loop, index)
+    loop = innermost_loop(binary, function, index) if _takes_quotient(function, index) else None
+    return bool(loop and _divisions_hide(loop, index))
 
 
 def _takes_quotient(function: Function, index: int) -> bool:
@@ -49,12 +49,11 @@ def _registers_in(values: list[Value]) -> set[int]:
     return {atom.detail for value in values for atom in atoms(value) if atom.kind is Kind.REGISTER}
 
 
-def _divisions_hide(loop: Loop, index: int) -> bool:
+def _divisions_hide(loop: InnermostLoop, index: int) -> bool:
     """Whether the loop's divisions leave the prefetcher time to stay ahead of this access."""
-    increments = {place: loop.increment(address) for place, address in loop.addresses.items()}
-    step = increments.get((index, 0))
-    if step is None or step.terms:
+    access = next(it for it in loop.accesses if it.site.address == loop.function.address(index))
+    if access.stride is None:
         return False
-    divisions = sum(loop.function.instruction(at).effect.is_slow for at in loop.body - loop.inner)
-    streams = sum(increment != ZERO for increment in increments.values())
-    return abs(step.constant) <= _LONGEST_STEP * divisions and streams <= _MOST_STREAMS * divisions
+    divisions = sum(loop.function.instruction(at).effect.is_slow for at in loop.own)
+    step, streams = access.stride * access.copies, sum(it.stride != 0 for it in loop.accesses)
+    return abs(step) <= _LONGEST_STEP * divisions and streams <= _MOST_STREAMS * divisions

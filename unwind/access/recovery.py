@@ -6,7 +6,6 @@ it. Each distinct IP is analysed once, and gives a row of recipes.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,29 +13,17 @@ from hpcprof.unwind.access.address_memo import AddressMemo
 from hpcprof.unwind.access.callers import Callers
 from hpcprof.unwind.access.dividing import waits_for_quotient
 from hpcprof.unwind.access.global_pointers import GlobalPointers, LiveProcess
-from hpcprof.unwind.access.natural_loops import innermost_loop
-from hpcprof.unwind.access.planning import after_access, before_access, solve
-from hpcprof.unwind.access.recipes import NOTHING, Accesses, Recipe, RecipeTable
+from hpcprof.unwind.access.planning import after_access, before_access
+from hpcprof.unwind.access.recipes import NOTHING, Accesses, RecipeTable
 from hpcprof.unwind.access.sites import AccessSite
-from hpcprof.unwind.access.strides import loop_strides, undo_unrolling
 from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.code_map import CodeMap
 from hpcprof.unwind.instructions.disassembler import decode
 from hpcprof.unwind.instructions.function import Function, locate
 from hpcprof.unwind.instructions.instruction import Instruction, instruction_set
-from hpcprof.unwind.instructions.interpreter import Interpreter
-from hpcprof.unwind.instructions.values import ZERO, Value
 from hpcprof.unwind.snapshots import Indices, Mask, Snapshots, Words
 
-__all__ = ["AccessSite", "Accesses", "LiveProcess", "LoopSamples", "Recovery"]
-
-
-class LoopSamples(NamedTuple):
-    """One entry for each sample and each moving access of the innermost loop around it."""
-
-    sample: Indices
-    accesses: Accesses  # those of the next iteration, which may lie just past an array's end
-    stride: Indices  # bytes, as in `LoopAccess.stride`; 0 where it varies or is unknown
+__all__ = ["AccessSite", "Accesses", "LiveProcess", "Recovery"]
 
 
 class Recovery:
@@ -64,8 +51,6 @@ class Recovery:
             )
             for only_stores in (False, True)
         }
-        self._loop_numbers = AddressMemo(architecture_name, self._loop_number, 0)
-        self._loop_rows = [np.zeros((0, 2), np.int64)]  # of each access: its address, its stride
 
     def recover(
         self, code: CodeMap, snapshots: Snapshots, at_ip: Mask, process: LiveProcess | None = None
@@ -94,44 +79,6 @@ class Recovery:
         for kind, sites_of in self._trapped_sites.items():
             sites[only_stores == kind] = sites_of(code, ips[only_stores == kind])
         return sites
-
-    def loop_addresses(self, code: CodeMap, snapshots: Snapshots) -> LoopSamples:
-        """Recover every access of the loop around each sample. A new IP costs milliseconds."""
-        numbers = self._loop_numbers(code, snapshots.registers[:, self._isa.architecture.ip])
-        parts = [self._loop_rows[number] for number in numbers.tolist()]
-        samples = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        rows, repeated = np.concatenate([self._loop_rows[0], *parts]), snapshots.take(samples)
-        accesses = self._table.apply(rows[:, 0], repeated)
-        strides = self._table.apply(rows[:, 1], repeated).address.view(np.int64)
-        # An unrolled loop may keep a pointer for each copy, which only the sampled values show.
-        alike: dict[tuple[int, ...], dict[int, Value]] = {}
-        for entry in (accesses.exact & (strides != 0)).nonzero()[0].tolist():
-            site = self.sites[accesses.site[entry]]
-            kind = (int(samples[entry]), int(strides[entry]), site.width, site.is_store)
-            alike.setdefault(kind, {})[entry] = Value(int(accesses.address[entry]))
-        for (_, stride, _, _), members in alike.items():
-            for entry, (finer, _) in undo_unrolling(members, Value(stride)).items():
-                strides[entry] = finer.constant
-        return LoopSamples(samples, accesses, strides)
-
-    def _loop_number(self, binary: Binary, ip: int) -> int:
-        place = locate(binary, ip)
-        if not place or not (loop := innermost_loop(*place)):
-            return 0
-        function, here = place
-        ahead, strides, rows = loop.rest_of_iteration(here), loop_strides(loop), []
-        for (index, position), address in loop.addresses.items():
-            stride, _ = strides.get((index, position), (None, 1))
-            if stride != ZERO:
-                site = self._site(binary, function.instruction(index), position)
-                places = solve(site, ahead.evaluate(address), Interpreter(), function)
-                steps = (
-                    solve(site, ahead.evaluate(stride), Interpreter(), function) if stride else []
-                )
-                both = (places, [recipe for recipe in steps if recipe.exact])
-                rows.append([self._table.add(each or [Recipe(site)], ip) for each in both])
-        self._loop_rows.append(np.array(rows, np.int64).reshape(-1, 2))
-        return len(self._loop_rows) - 1
 
     def _site(self, binary: Binary, instruction: Instruction, operand: int) -> int:
         key = (binary, instruction.address, operand)
@@ -185,7 +132,7 @@ class Recovery:
             return NOTHING
         function, index = place
         if self._skid == 0:
-            if not _waits_for_memory(function, index):
+            if not _waits_for_memory(binary, function, index):
                 return NOTHING
             return self._pending_row(binary, function.instruction(index))
         row = self._finished_row(binary, function, index)
@@ -199,7 +146,7 @@ class Recovery:
         ran = self._just_run(function, index)
         if not ran or any(function.instruction(i).effect.is_call for i in ran):
             return NOTHING
-        if not _waits_for_memory(function, ran[0]):
+        if not _waits_for_memory(binary, function, ran[0]):
             return NOTHING
         instruction = function.instruction(ran[0])
         row = -1
@@ -223,7 +170,8 @@ class Recovery:
         return ran if len(ran) == self._skid else ()
 
 
-def _waits_for_memory(function: Function, index: int) -> bool:
+def _waits_for_memory(binary: Binary, function: Function, index: int) -> bool:
     """Whether an instruction has a memory operand, and no arithmetic that would outlast it."""
     effect = function.instruction(index).effect
-    return bool(effect.operands) and not effect.is_slow and not waits_for_quotient(function, index)
+    is_quick = bool(effect.operands) and not effect.is_slow
+    return is_quick and not waits_for_quotient(binary, function, index)

@@ -19,9 +19,9 @@ from hpcprof.profiler.analysis.access.addresses import Addresses
 from hpcprof.profiler.analysis.batch import Batch
 from hpcprof.profiler.analysis.code.hot_code import HotLoop
 from hpcprof.profiler.analysis.hotness import Hotness, Shares
+from hpcprof.unwind.access.nests.innermost import Located, LoopAccess
+from hpcprof.unwind.access.nests.readings import Frame, Reading
 from hpcprof.unwind.access.sites import AccessSite
-from hpcprof.unwind.access.strides import LoopAccess, loop_facts
-from hpcprof.unwind.access.trip_count import iterations_left
 from hpcprof.unwind.snapshots import Indices, Mask, Words
 
 # Finds the objects and offsets of other addresses, as `DataObjects.resolve_addresses` does.
@@ -29,7 +29,7 @@ Resolve = Callable[[Batch, Indices, Words, Mask], Batch]
 
 _FEWEST_SAMPLES = 6  # before a loop is first probed
 _PROBED = 12  # samples at a time
-_MOST_IPS = 2  # instructions probed at a time: each new one costs milliseconds
+_ENDLESS = 1 << 40  # iterations
 _AGREEMENT = 0.75  # share of probes that must agree on a stride known only at run time
 
 
@@ -51,6 +51,32 @@ class _LoopState:
     rows: dict[AccessSite, int] = field(default_factory=dict)
     strides: dict[AccessSite, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     reach: Counter[AccessSite] = field(default_factory=Counter)
+
+
+def read_samples(batch: Batch, hot: HotLoop, rows: Indices) -> dict[int, Reading]:
+    """By row, for those samples that landed in the loop."""
+    code, ips = batch.space.code.map, batch.samples.ip[rows]
+    found = {}
+    biases = code.biases[code.find(ips)]
+    for row, ip, bias in zip(*(it.tolist() for it in (rows, ips, biases)), strict=True):
+        frame = Frame.sampled(batch.snapshots, row)
+        if reading := hot.loop.reading((ip - bias) % 2**64, frame, bias):
+            found[row] = reading
+    return found
+
+
+def locate(
+    batch: Batch, hot: HotLoop, readings: dict[int, Reading], resolve: Resolve
+) -> list[tuple[int, Located, int, int]]:
+    """Each moving access at each of these samples: its row, itself, its object and its offset."""
+    entries = [(row, it) for row, reading in readings.items() for it in hot.loop.locate(reading)]
+    if not entries:
+        return []
+    rows, located = zip(*entries, strict=True)
+    addresses = np.array([each.address % 2**64 for each in located], np.uint64)
+    resolved = resolve(batch, np.array(rows), addresses, np.array([it.is_exact for it in located]))
+    named = resolved.sums.object.tolist(), resolved.details.offset.tolist()
+    return list(zip(rows, located, *named, strict=True))
 
 
 class LoopAccesses:
@@ -82,9 +108,13 @@ class LoopAccesses:
     ) -> None:
         sites = self._addresses.recovery.sites
         sampled = {sites[index] for index in set(batch.access_site[rows].tolist()) - {NONE}}
-        probes = self._choose(batch, rows, hot, state)
-        seen = self._follow(batch, probes)
-        accesses = loop_facts(hot.binary, hot.loop).accesses
+        rows = rows[batch.samples.has_registers[rows]]
+        readings = read_samples(batch, hot, rows[:: max(-(-len(rows) // _PROBED), 1)])
+        left = map(hot.loop.iterations_left, readings.values())
+        state.trip_count = max(
+            (state.trip_count, *(int(it) for it in left if it and it < _ENDLESS))
+        )
+        seen, accesses = self._follow(batch, readings, hot), hot.loop.accesses
         stored = {(each.group, each.offset) for each in accesses if each.site.is_store}
         own_groups = {each.group for each in accesses if each.site in sampled}
         # One sample gives all the addresses, so that they can be compared.
@@ -102,33 +132,14 @@ class LoopAccesses:
                 state.rows[site] = self._builder.append("walks", site=row, **identity)
             self._builder.revise("walks", state.rows[site], **columns)
 
-    def _choose(self, batch: Batch, rows: Indices, hot: HotLoop, state: _LoopState) -> Indices:
-        """Pick a few samples at the most sampled instructions, and update the trip count."""
-        rows = rows[batch.samples.has_registers[rows]]
-        code, chosen = batch.space.code.map, [rows[:0]]
-        places = sorted(rows_by_value(batch.samples.ip[rows]), key=lambda pair: -len(pair[1]))
-        for ip, members in places[:_MOST_IPS]:
-            bias = int(code.biases[code.find(np.array([ip], np.uint64))[0]])
-            here = hot.loop.function.index((ip - bias) % 2**64)
-            if here is not None and here in hot.loop.body - hot.loop.inner:
-                chosen.append(rows[members[:: -(-len(members) // _PROBED)]])
-                left = iterations_left(hot.loop, here, batch.snapshots.take(chosen[-1]))
-                state.trip_count = int(left.max(initial=state.trip_count))
-        return np.concatenate(chosen)
-
-    def _follow(self, batch: Batch, probes: Indices) -> dict[AccessSite, list[_Observed]]:
+    def _follow(
+        self, batch: Batch, readings: dict[int, Reading], hot: HotLoop
+    ) -> dict[AccessSite, list[_Observed]]:
         seen: dict[AccessSite, list[_Observed]] = defaultdict(list)
-        if not len(probes):
-            return seen
-        recovery = self._addresses.recovery
-        sample, found, stride = recovery.loop_addresses(
-            batch.space.code.map, batch.snapshots.take(probes)
-        )
-        addresses = np.where(found.thread_local, np.uint64(0), found.address)
-        resolved = self._resolve(batch, probes[sample], addresses, found.exact)
-        columns = sample, resolved.sums.object, addresses, resolved.details.offset, stride
-        for site, *values in zip(*(each.tolist() for each in (found.site, *columns)), strict=True):
-            seen[recovery.sites[site]].append(_Observed(*values))
+        for row, located, subject, offset in locate(batch, hot, readings, self._resolve):
+            seen[located.site].append(
+                _Observed(row, subject, located.address, offset, located.stride)
+            )
         return seen
 
     def _columns(

@@ -11,20 +11,18 @@ from hpcprof.profiler.analysis.batch import Batch
 from hpcprof.profiler.analysis.code.frames import Chain, Frames
 from hpcprof.profiler.analysis.hotness import Hotness, Shares
 from hpcprof.profiler.shim.library import is_shim
-from hpcprof.unwind.access.natural_loops import Loop, innermost_loop
+from hpcprof.unwind.access.nests.innermost import InnermostLoop, innermost_loop
 from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.instructions.function import Function, locate
 from hpcprof.unwind.snapshots import Indices
 
 _REGION_BITS = 7  # hotness is per 128 bytes, since an unrolled loop has no hot instruction
 _LONGEST_LOOP = 1000  # instructions
-LONGEST_FUNCTION = 12_000  # instructions; beyond this, finding a loop takes too long
 
 
 class HotLoop(NamedTuple):
     row: int
-    binary: Binary
-    loop: Loop
+    loop: InnermostLoop
 
 
 class HotCode:
@@ -60,10 +58,9 @@ class HotCode:
         if is_shim(binary.path) or not (place := locate(binary, address)):
             return
         function, index = place
-        loop = innermost_loop(*place) if len(function) <= LONGEST_FUNCTION else None
+        loop = innermost_loop(binary, *place)
         if loop and len(loop.body) <= _LONGEST_LOOP:
-            own = sorted(loop.body - loop.inner)
-            self._store(binary, function, own, HotLoop(self._loop_row(binary, loop), binary, loop))
+            self._store(binary, function, loop.own, HotLoop(self._loop_row(binary, loop), loop))
         else:
             self._store(binary, function, [index], None)
 
@@ -82,10 +79,10 @@ class HotCode:
                 loop=hot.row if hot else NONE,
             )
 
-    def _loop_row(self, binary: Binary, loop: Loop) -> int:
-        function, body = loop.function, sorted(loop.body)
+    def _loop_row(self, binary: Binary, loop: InnermostLoop) -> int:
+        function, body = loop.function, loop.body
         chains = self._frames.of_linked(binary, list(map(function.address, body)))
-        closing = chains[body.index(max(set(body) - loop.inner))]
+        closing = chains[body.index(loop.own[-1])]
         first, last = line_span(self._frames, own_frame(self._frames, closing), chains)
         return self._builder.intern(
             "loops",
@@ -93,7 +90,7 @@ class HotCode:
             first_line=first,
             last_line=last,
             has_calls=any(function.instruction(index).effect.is_call for index in body),
-            has_inner_loop=bool(loop.inner),
+            has_inner_loop=len(loop.own) < len(body),
         )
 
 

@@ -12,7 +12,7 @@ from hpcprof.profiler.shim.library import is_shim
 from hpcprof.unwind.access.nests.calls import callee_name
 from hpcprof.unwind.access.nests.counting import Counters
 from hpcprof.unwind.access.nests.evolution import Evolution
-from hpcprof.unwind.access.nests.forest import Cycle, Forest
+from hpcprof.unwind.access.nests.forest import Cycle, Forest, forest_of
 from hpcprof.unwind.access.nests.streams import Stream, find_streams
 from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.instructions.function import function_at
@@ -20,6 +20,7 @@ from hpcprof.unwind.instructions.function import function_at
 _FEWEST_SAMPLES, _LEAST_SHARE = 8, 0.004  # for a function or a nest to be worth studying
 _NEXT_CHUNK = re.compile(r"GOMP_loop_\w+_next|__kmpc_dispatch_next")
 _KERNEL_BLOCKS = 2
+_PACKAGE_BLOCKS = 8  # in a Python package, whose loops check their indices as they go
 # In instructions:
 _LONGEST_FUNCTION = 40_000
 _LONGEST_NEST = 4000
@@ -135,7 +136,8 @@ class Catalog:
                 roots = [it for it in cycle.outwards() if it.size <= _LONGEST_NEST]
                 if _role(key[0]) is Role.LANGUAGE:
                     # The loops of memcpy count. Those of malloc are part of its caller's work.
-                    roots = [it for it in roots[:1] if _is_kernel(forest, it)]
+                    most = _PACKAGE_BLOCKS if "-packages/" in key[0].path else _KERNEL_BLOCKS
+                    roots = [it for it in roots[:1] if _is_kernel(forest, it, most)]
                 if roots:
                     self._counts[roots[-1]] += samples
                     in_loops[key] = forest, index, block, cycle, roots[-1]
@@ -177,7 +179,7 @@ class Catalog:
         if start not in self._forests and self._is_hot(start):
             function = function_at(*start)
             is_usable = function and len(function) <= _LONGEST_FUNCTION
-            self._forests[start] = Forest(function) if function and is_usable else None
+            self._forests[start] = forest_of(function) if function and is_usable else None
         return self._forests.get(start)
 
     def _study(self, binary: Binary, forest: Forest, root: Cycle) -> None:
@@ -199,9 +201,9 @@ def _role(binary: Binary) -> Role:
 
 
 @lru_cache(maxsize=256)
-def _is_kernel(forest: Forest, loop: Cycle) -> bool:
-    """Whether a loop is a few straight blocks that call nothing."""
-    if len(loop.blocks) > _KERNEL_BLOCKS:
+def _is_kernel(forest: Forest, loop: Cycle, most_blocks: int) -> bool:
+    """Whether a loop is a few blocks that call nothing."""
+    if len(loop.blocks) > most_blocks:
         return False
     indices = (index for block in loop.blocks for index in forest.spans[block])
     return not any(forest.function.instruction(index).effect.is_call for index in indices)

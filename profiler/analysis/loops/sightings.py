@@ -200,7 +200,7 @@ class Sightings:
         deepest = max((n for n, call in enumerate(calls) if call.key in places), default=NONE)
         if deepest == NONE:
             return
-        frame, levels = _frame(batch, row), 0
+        frame, levels = Frame.sampled(batch.snapshots, row), 0
         is_linked = is_sole = False
         for depth, call in enumerate(calls[: deepest + 1]):
             if depth:
@@ -287,15 +287,3 @@ def _is_next(last: _Last, now: _Last, period: int) -> bool:
 
 def _counters(marks: tuple[Mark, ...]) -> tuple[float | None, ...]:
     return tuple(next(iter(each.position.counters.values()), None) for each in marks[:2])
-
-
-def _frame(batch: Batch, row: int) -> Frame:
-    snapshots = batch.snapshots
-    low, start = int(snapshots.stack_pointer[row]), int(snapshots.stack_start[row])
-    words = snapshots.words[start : start + int(snapshots.stack_words[row])]
-
-    def read(address: int) -> int | None:
-        position = address - low >> 3
-        return words.item(position) if 0 <= position < len(words) else None
-
-    return Frame(snapshots.registers[row].tolist(), read)

@@ -13,12 +13,10 @@ from hpcprof.formats.columns.grouping import group_rows, rows_by_value
 from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.profile.builder import ProfileBuilder
 from hpcprof.formats.profile.type_digest import layout_digest
-from hpcprof.profiler.analysis.code.hot_code import LONGEST_FUNCTION
 from hpcprof.profiler.analysis.objects.records import DataObject
 from hpcprof.profiler.code.roles import is_system_library
-from hpcprof.unwind.access.natural_loops import innermost_loop
+from hpcprof.unwind.access.nests.innermost import innermost_loop
 from hpcprof.unwind.access.sites import AccessSite
-from hpcprof.unwind.access.strides import loop_facts
 from hpcprof.unwind.dwarf.layouts import layout
 from hpcprof.unwind.dwarf.types import VOID, Kind, Type
 from hpcprof.unwind.instructions.function import locate
@@ -170,10 +168,9 @@ class FieldFinder:
 def _loop_stride(site: AccessSite) -> int:
     """The access's stride by its loop's instructions, unrolling undone; 0 if they do not tell."""
     place = locate(site.binary, site.address)
-    if not place or len(place[0]) > LONGEST_FUNCTION or not (loop := innermost_loop(*place)):
+    if not place or not (loop := innermost_loop(site.binary, *place)):
         return 0
-    accesses = loop_facts(site.binary, loop).accesses
-    return next((each.stride or 0 for each in accesses if each.site == site), 0)
+    return next((each.stride or 0 for each in loop.accesses if each.site == site), 0)
 
 
 def _is_flexible(record: Type) -> bool:

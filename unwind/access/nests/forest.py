@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -186,6 +186,9 @@ class Forest:
         packed = np.frombuffer(b"".join(it.to_bytes(width, "little") for it in ahead), np.uint8)
         bits = np.unpackbits(packed.reshape(count, width).T, 0, len(latches), "little")
         return np.ascontiguousarray(bits).view(bool)
+
+
+forest_of = lru_cache(maxsize=256)(Forest)
 
 
 def _spread(

@@ -8,6 +8,7 @@ from hpcprof.unwind.access.nests.evolution import Evolution, Holders, Location, 
 from hpcprof.unwind.arch import Architecture, sign_extended
 from hpcprof.unwind.cfi.program import Rule, Saved
 from hpcprof.unwind.instructions.values import BIAS, UNSAMPLED, ZERO, Atom, Value, add, of
+from hpcprof.unwind.snapshots import Snapshots
 
 _MOST_TRIES = 16  # holders tried for one value
 
@@ -17,6 +18,17 @@ class Frame(NamedTuple):
 
     registers: list[int | None]
     read: Callable[[int], int | None]  # an aligned word of the stack
+
+    @classmethod
+    def sampled(cls, snapshots: Snapshots, row: int) -> "Frame":
+        low, start = int(snapshots.stack_pointer[row]), int(snapshots.stack_start[row])
+        words = snapshots.words[start : start + int(snapshots.stack_words[row])]
+
+        def read(address: int) -> int | None:
+            position = address - low >> 3
+            return words.item(position) if 0 <= position < len(words) else None
+
+        return cls(snapshots.registers[row].tolist(), read)
 
     def caller(self, architecture: Architecture, rule: Rule, cfa: int) -> "Frame":
         """The frame above. Registers that a call may change keep values that mean nothing."""

@@ -27,6 +27,7 @@ class Touch(NamedTuple):
     """One access of a stream."""
 
     instruction: int
+    operand: int  # which of its memory operands
     block: int
     offset: int  # from the stream's address
     width: int
@@ -98,6 +99,7 @@ def _touch(evolution: Evolution, block: int, access: Access, start: Value) -> To
     )
     return Touch(
         access.instruction,
+        evolution.code[access.instruction].effect.operands.index(operand),
         block,
         access.address.constant - start.constant,
         operand.width,
