@@ -16,14 +16,14 @@ from hpcprof.profiler.query.loop_figures import (
 NEAR = 0.4  # of a ceiling; below all of them by more, something else holds the loop back
 _MOSTLY = 0.5
 _WAITING = 0.35  # of a loop's time, sampled at its scattered accesses
-# Of a loop's time, sampled at accesses beyond L2. Loops whose rates show them to be held back by
-# the core have under 0.6; those with under 0.25 are at the core's bound if they are at any.
+# Of a loop's time, sampled at accesses beyond L2. Among loops that have a rate, those under the
+# first are near the core's bound if they are near any, and those over the second hardly ever are.
 _SELDOM, _STALLED = 0.25, 0.6
 _SHORT_RUN, _LONG_RUN = (
     1024,
     16 << 10,
 )  # bytes of a sweep; a prefetcher needs some lines to start
-_UNSEEN = 0.02
+_UNSEEN = 0.02  # of a loop's time: an array with less may have lost its samples to the next block
 _IN_ORDER = 4  # times the speed of random loads
 _MINOR_CALLS = 0.25
 _FEW_MISSES = 0.002  # of the loads that a PMU sampled

@@ -360,3 +360,12 @@ def test_any_bytes_and_registers_can_be_studied(name, seed):
     for site in recovery.sites:
         assert decode(instruction_set(name), binary.read(site.address, 15), 0).size == site.size
     assert all(it.address >= 0 for row in range(256) for it in located_at(binary, snapshots, row))
+
+
+def test_an_inner_loop_that_shares_its_header_keeps_its_stride(assemble):
+    snippet = assemble(
+        "1: mov rdx, [rdi + rax]; here: add rax, 128; cmp rax, rsi; jne 1b;"
+        "xor eax, eax; dec rbx; jnz 1b"
+    )
+    snippet.sample(di=A)
+    assert [each.stride for each in loop_around(snippet.sites[0]).accesses] == [128]

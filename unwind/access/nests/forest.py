@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, pairwise
@@ -120,6 +121,18 @@ class Forest:
     def has_one_entry(self, loop: Cycle) -> bool:
         """Whether the code really enters the loop only at its header."""
         return self._is_reducible(loop) and self.spans[loop.header].start not in self._redirected
+
+    def with_first_latch(self, loop: Cycle) -> tuple["Forest", Cycle]:
+        """A copy in which the ways round by the first branch back are a loop of their own."""
+        latch = min(loop.latches, key=lambda it: self.spans[it].start)
+        within = partial(_among, loop.blocks, self.predecessors)
+        blocks = sorted(reach([latch], lambda it: within(it) if it != loop.header else ()))
+        members = np.isin(np.arange(len(self.spans)), blocks)
+        own = [each for each in blocks if self.loop_of[each] is loop]
+        size = sum(len(self.spans[each]) for each in blocks)
+        inner, forest = Cycle(loop.header, [latch], members, size, loop, own), copy(self)
+        forest.loop_of = [inner if n in own else it for n, it in enumerate(self.loop_of)]
+        return forest, inner
 
     def block_at(self, index: int) -> int | None:
         """The block of an instruction; None if no known path leads there."""

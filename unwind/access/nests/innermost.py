@@ -69,6 +69,18 @@ class InnermostLoop:
                 found.setdefault(site, LoopAccess(site, -1 - len(found), stride=stride))
         return sorted(found.values(), key=lambda it: (it.site.address, it.site.operand))
 
+    @cached_property
+    def nested_at_header(self) -> "InnermostLoop | None":
+        """The inner loop that shares this loop's header, if any, as clang may emit."""
+        if len(self._cycle.latches) == 1 or self._advances:
+            return None
+        inner = InnermostLoop(self.binary, *self._forest.with_first_latch(self._cycle))
+        return inner if inner.own == inner.body and inner._advances else None
+
+    @property
+    def _advances(self) -> bool:
+        return any(each.motion is Motion.STEADY for each in self._streams)
+
     def reading(self, address: int, frame: Frame, bias: int) -> Reading | None:
         """The values at a sample; None if its linked address is not in the loop's own code."""
         index = self.function.index(address)
@@ -157,4 +169,8 @@ def innermost_loop(binary: Binary, function: Function, index: int) -> InnermostL
     forest = forest_of(function)
     block = forest.block_at(index)
     cycle = None if block is None else forest.loop_of[block]
-    return _loop(binary, forest, cycle) if cycle and cycle.size <= _LONGEST_LOOP else None
+    if not cycle or cycle.size > _LONGEST_LOOP:
+        return None
+    loop = _loop(binary, forest, cycle)
+    inner = loop.nested_at_header
+    return loop if inner is None else inner if index in inner.body else None
