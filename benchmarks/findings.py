@@ -1,4 +1,4 @@
-"""In how many of 4 short recordings each example's fault is found at its line, and in how many
+"""In how many of 5 short recordings each example's fault is found at its line, and in how many
 its cured twin still has a finding of that kind. FINDINGS_RUNS sets another number.
 """
 
@@ -9,7 +9,7 @@ from benchmarks.cures import findings, twins
 from hpcprof.profiler.system.topology import describe_machine
 from tests.support.faults import FAULTS, REMOTE
 
-RUNS = int(os.environ.get("FINDINGS_RUNS", "4"))
+RUNS = int(os.environ.get("FINDINGS_RUNS", "5"))
 
 
 def main():

@@ -16,7 +16,7 @@ import numpy as np
 from hpcprof.profiler.analysis.loops.catalog import Loop
 from hpcprof.profiler.analysis.loops.sweeps import Mark, Sighting
 
-_FEWEST_POINTS, _FEWEST_IN_ALL = 6, 10  # on one line, and on all of a loop's
+_FEWEST_POINTS, _FEWEST_IN_ALL = 6, 16  # on one line, and on all of a loop's
 _MOST_POINTS = 200
 _COARSEST = 0.02  # of the period: a neighbour with longer iterations is too coarse a clock
 _KEPT = 0.8  # of a line's points; an interrupt or a page fault delays the others

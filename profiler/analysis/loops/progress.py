@@ -182,7 +182,7 @@ def _is_coherent(anchor: Anchor, counts: list[Count]) -> bool:
     pairs = (pair for it in anchor.sweeps for pair in zip(it.steps, it.members[1:], strict=True))
     low, middle, high = quantiles([step / sighting.period for step, (sighting, _) in pairs], n=4)
     is_tight = high - low <= _TIGHT * middle
-    return len(steps) >= _IN_PAIRS * expected and (is_forward or is_tight)
+    return len(steps) >= _IN_PAIRS * expected and (is_forward or is_tight or _is_vouched(anchor))
 
 
 def _favours_slow_entries(anchor: Anchor, steps: list[float], counts: list[Count]) -> bool:
@@ -191,6 +191,13 @@ def _favours_slow_entries(anchor: Anchor, steps: list[float], counts: list[Count
     if not trips or median(steps) < min(trips) / 3:
         return False
     return fmean(steps) * anchor.samples < _FORWARD * len(anchor.cycles) * harmonic_mean(trips)
+
+
+def _is_vouched(anchor: Anchor) -> bool:
+    """Whether an outer counter shows that its pairs lie in one entry each."""
+    # Of a parallel region's threads, only the first has the caller on its stack.
+    pairs = anchor.pairs.items()
+    return any(anchor.vouched[it] >= max(_FORWARD * n, _FEWEST_PAIRS) for it, n in pairs)
 
 
 def _may_be_aliased(
@@ -202,10 +209,7 @@ def _may_be_aliased(
     """
     if _least_time(found, fastest) > own.period:
         return True  # no machine is so fast, so these were not its iterations
-    # Of a parallel region's threads, only the first has the caller on its stack.
-    if any(
-        anchor.vouched[it] >= max(_FORWARD * n, _FEWEST_PAIRS) for it, n in anchor.pairs.items()
-    ):
+    if _is_vouched(anchor):
         return False
     # Callees take time too, so the loop's own instructions have only the rest.
     least = _least_time(found, lambda loop: fastest(loop) / loop.own_share)
