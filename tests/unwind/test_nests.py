@@ -262,3 +262,18 @@ def test_a_running_index_does_not_count_rows_that_a_mask_skips(build, tmp_path, 
     )
     _, row = evolution.carried
     assert Counters(evolution, row).resumes is resumes
+
+
+@pytest.mark.parametrize(
+    ("advance", "motion"),
+    [
+        ("inc rcx; cmp rcx, rsi; jl 1b; xor ecx, ecx; inc rbx", Motion.CREEPING),
+        ("imul rbx, rsi; inc rbx", Motion.IRREGULAR),
+    ],
+)
+def test_collapsed_counters_creep_but_a_generators_state_leaps(build, tmp_path, advance, motion):
+    address = "mov rax, rbx; imul rax, rsi; add rax, rcx"
+    evolution = assembled(
+        build, tmp_path, f"1: {address}; mov rdx, [rdi + rax*8]; {advance}; jmp 1b"
+    )
+    assert [each.motion for each in find_streams(evolution, *evolution.carried)] == [motion]

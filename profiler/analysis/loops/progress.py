@@ -41,6 +41,7 @@ _IN_PAIRS = 0.3  # of the pairs that sweeps of their apparent length would give
 _LONGEST_BEAT = 25  # periods; no program keeps in step with the timer for so long
 _LEAST_COVERED, _AMPLE = 0.15, 200  # of a loop's samples; or else so many
 _EVEN = 0.6  # harmonic over arithmetic mean, of trip counts that one figure can stand for
+_MARGIN = 1.5  # for the error of a share of samples
 _HANDOVERS = 2  # a loop that was timed by its neighbour may time the next; the errors add up
 _LONGEST_ROW = 100_000  # iterations; a greater count is what a skipped loop left in the registers
 _SELDOM_SKIPPED = 0.9
@@ -211,12 +212,17 @@ def _may_be_aliased(
         return True  # no machine is so fast, so these were not its iterations
     if _is_vouched(anchor):
         return False
-    # Callees take time too, so the loop's own instructions have only the rest.
-    least = _least_time(found, lambda loop: fastest(loop) / loop.own_share)
     period = median(sweep.members[0][0].period for sweep in anchor.sweeps)
     longest = max(len(each.steps) for each in anchor.sweeps)
     beat = median(anchor.cycles) / period if len(anchor.cycles) > 2 else longest
-    return beat < _LONGEST_BEAT and least * (1 + beat) < own.period
+    if beat >= _LONGEST_BEAT or _least_time(found, fastest) * (1 + beat) >= own.period:
+        return False
+    # Callees take time too, so its own instructions have only the rest. That bound is close to
+    # real speeds, so it must also hold if the sweeps come in bursts, with no pause between them.
+    least = _least_time(found, lambda loop: fastest(loop) / loop.own_share)
+    step = median(step for sweep in anchor.sweeps for step in sweep.steps)
+    trips = median(it.marks[n].position.trips or 0 for s in anchor.sweeps for it, n in s.members)
+    return least * (1 + min(beat, trips / (step or 1))) < _MARGIN * own.period
 
 
 def _estimate(anchor: Anchor, trips: dict[Loop, float | None]) -> dict[Loop, _Estimate]:

@@ -165,3 +165,13 @@ def test_rows_that_end_on_their_data_are_counted_by_the_lengths_seen_after_them(
 
 def test_a_leap_over_empty_rows_counts_for_no_work():
     assert rows_of([50] * 50 + [9000] + [50] * 49, 30) == pytest.approx(100 * 50 * 30)
+
+
+def test_bursts_of_short_sweeps_in_a_loop_with_calls_are_not_taken_for_slow_ones():
+    loop, sightings = Loop(), []
+    loop.own_share = 0.3
+    for n in (each for each in range(1, 1200) if each % 12 < 6):  # then other code runs as long
+        done = int(n % 12 * 1.13 % 1 * TRIPS)
+        mark = Mark(loop, NONE, Count({0: done}, TRIPS - done, TRIPS), False)
+        sightings.append(Sighting(n * PERIOD, PERIOD, 1, True, (mark,)))
+    assert measure_speeds([sightings], lambda each: 2.4)[loop].iterations is None

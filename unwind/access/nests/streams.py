@@ -1,10 +1,11 @@
 """A loop's own accesses, grouped by the moving address from which they are offset."""
 
 import re
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from hpcprof.unwind.access.nests.evolution import Access, Evolution, Origin
+from hpcprof.unwind.access.nests.evolution import Access, Evolution, Origin, Symbol
 from hpcprof.unwind.access.nests.forest import Cycle
 from hpcprof.unwind.access.nests.readings import Reading
 from hpcprof.unwind.instructions.arithmetic import arithmetic
@@ -110,11 +111,24 @@ def _touch(evolution: Evolution, block: int, access: Access, start: Value) -> To
     )
 
 
+def _is_counted(symbols: Iterable[Symbol]) -> bool:
+    """Whether they are made by additions and choices alone."""
+    return all(each.origin in (Origin.HEADER, Origin.JOIN) for each in symbols)
+
+
 def _motion(evolution: Evolution, loop: Cycle, address: Value, step: Value | None) -> Motion:
     if step is not None:
         return Motion.FIXED if step == ZERO else Motion.STEADY
     feeding = [evolution.symbols[each] for each in evolution.sources(address, loop, carried=True)]
-    if all(symbol.origin in (Origin.HEADER, Origin.JOIN) for symbol in feeding):
+    if _is_counted(feeding):
+        return Motion.CREEPING
+    # OpenMP's `collapse` has counters that wrap or stand still, and scales some by a row's length.
+    counters = (each for each in feeding if each.origin is Origin.HEADER and each.loop is loop)
+    ends = (value for each in counters for value in evolution.next_values(each))
+    updates = (evolution.symbols[n] for value in ends for n in evolution.sources(value, loop))
+    if _is_counted(it for it in feeding if it.origin is not Origin.PRODUCT) and _is_counted(
+        updates
+    ):
         return Motion.CREEPING
     places = [symbol.inputs[0] for symbol in feeding if symbol.origin is Origin.LOAD]
     if any(place.terms == address.terms for place in places):
