@@ -56,6 +56,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         arrays = [it for it in loop.arrays if it.level == MEMORY and it.bytes]
         if loop.limit is not Limit.BANDWIDTH or not arrays or not loop.bytes_per_second:
             continue
+        if not loop.nearness:
+            continue  # it outruns the memory, as in pages that the kernel has just cleared
         covered = sum(it.reach or 0 for it in arrays)
         if loop.bytes_per_second * loop.seconds < _FEWEST_SWEEPS * covered:
             continue
@@ -67,7 +69,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             bytes_per_iteration=round(sum(it.bytes for it in loop.arrays)),
             instructions_per_iteration=round(loop.instructions),
             bytes_per_second=loop.bytes_per_second,
-            nearness=loop.nearness or 0,
+            nearness=loop.nearness,
             is_sparse=_is_sparse_product(loop),
         )
         # The whole loop is to change, and not the line or inlined operator that waits longest.

@@ -34,6 +34,12 @@ class StrideConflict(Facts):
     cache_lines: int
     lines_held: int
     line_bytes: int
+    is_nested: bool  # the loop around it does little else, so the two may be swapped
+
+    @property
+    def variant(self) -> str:
+        """Each stride needs its own padding: a plane of padded rows may still fill whole ways."""
+        return str(abs(self.stride))
 
     def advice(self, at: str) -> Advice:
         stride = abs(self.stride)
@@ -42,8 +48,11 @@ class StrideConflict(Facts):
             f"One run of the inner loop touches {self.cache_lines:,} lines. The sets of L1 that "
             f"this stride reaches hold {self.lines_held}, so each line is evicted before its "
             "other elements are used.",
-            f"Pad each row from {stride:,} to {stride + self.line_bytes:,} bytes, or swap the "
-            f"loops at {at}.",
+            f"Pad each row or plane that the loop at {at} steps over, from {stride:,} to "
+            f"{stride + self.line_bytes:,} bytes. If you pad another dimension too, keep this "
+            f"stride an odd multiple of {self.line_bytes}."
+            + " Or swap the loop with the one around it."
+            * self.is_nested,
         )
 
 
@@ -92,7 +101,7 @@ def _by_stride(evidence: Evidence, nest: Nest, cache: int) -> Iterator[Finding]:
     moved = each + sum(it.stores for it in arrays)
     cured = cured_loop.packed(loop, arrays, evidence.level(sum(it.reach or 0 for it in arrays)))
     saving = cured_loop.saving(loop, cured, cured_loop.line_stalls(loop, moved, line))
-    facts = StrideConflict(main.stride or 0, lines, held, line)
+    facts = StrideConflict(main.stride or 0, lines, held, line, loop.depth > 1)
     yield Finding(facts, evidence.objects_of([main, *arrays]), nest.rows, nest.share, saving)
 
 

@@ -1,4 +1,4 @@
-"""`scalar-loop`: a loop that the core holds back leaves most of each vector register unused."""
+"""`scalar-loop`: a loop that the core may hold back leaves most of each vector register unused."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from hpcprof.profiler.findings import cured_loop
 from hpcprof.profiler.findings.evidence import Evidence, Nest
 from hpcprof.profiler.findings.finding import Advice, Facts, Finding
 from hpcprof.profiler.findings.speedup import Saving
+from hpcprof.profiler.query.limits import NEAR
 from hpcprof.profiler.query.loops import Limit, LoopNest, Pattern
 
 _BASE_BITS = 128  # every supported architecture has these without a flag
@@ -56,6 +57,11 @@ _REASONS = {
         "the iterations are independent, say so with {directive}.",
     ),
 }
+_VERDICTS = {
+    Limit.CORE: "The core holds it back, and not memory",
+    Limit.DEPENDENCY: "A chain of arithmetic holds it back, and not memory",
+    Limit.UNKNOWN: "Its limit is not known, so memory may hold it back and leave little to gain",
+}
 _UNSURE = "branches", "unknown"  # the loop may have a dependence that no flag removes
 
 
@@ -65,6 +71,8 @@ class ScalarLoop(Facts):
     is_by_object = False
     yields_to = ("cache-conflict", "stride", "needless-copy")
     reason: str
+    limit: Limit
+    adds_in_order: bool
     vector_bits: int
     element_bits: int
     cpu_vector_bits: int | None
@@ -77,14 +85,18 @@ class ScalarLoop(Facts):
 
     def advice(self, at: str) -> Advice:
         why, cure = _REASONS[self.reason]
-        width = f"{self.vector_bits} bits" if self.reason == "narrow" else "one element"
-        evidence = f"The core holds it back, and not memory: it works on {width} at a time"
-        if self.cpu_vector_bits:
+        state, width = "is scalar", "one element"
+        if self.vector_bits > self.element_bits:
+            state, width = "has narrow vectors", f"{self.vector_bits} bits"
+        evidence = f"{_VERDICTS[self.limit]}. It works on {width} at a time"
+        if self.adds_in_order and self.vector_bits > self.element_bits:
+            state = "is only partly vectorised"
+            evidence += ", but adds the lanes one by one, and each addition waits for the last"
+        elif (self.cpu_vector_bits or 0) > self.vector_bits:
             evidence += f", where the processor has vectors of {self.cpu_vector_bits} bits"
         if self.flops_per_second:
             evidence += f". It does {self.flops_per_second / 1e9:.1f} GFLOP/s in each thread"
         directive = "!$omp simd" if self.is_fortran else "#pragma omp simd"
-        state = "has narrow vectors" if self.reason == "narrow" else "is scalar"
         return Advice(
             f"the loop {state}: {why}", f"{evidence}.", cure.format(at=at, directive=directive)
         )
@@ -93,15 +105,17 @@ class ScalarLoop(Facts):
 def find(evidence: Evidence) -> Iterator[Finding]:
     for nest in evidence.nests:
         loop = nest.loop
-        if loop.limit in (Limit.BANDWIDTH, Limit.LATENCY, Limit.KERNEL) or loop.atomics:
+        if loop.limit not in _VERDICTS or loop.atomics:
             continue
         if reason := _reason(loop):
-            is_unoptimized = reason == "unoptimized"
+            is_unoptimized, adds_in_order = reason == "unoptimized", reason == "reduction"
             saving = _by_optimizing(evidence, nest) if is_unoptimized else _saving(loop, reason)
             if evidence.query.code.role(loop.frame) in (Role.SYSTEM_LIBRARY, Role.LANGUAGE):
                 reason = "library"  # the user does not compile it
             facts = ScalarLoop(
                 reason,
+                loop.limit,
+                adds_in_order,
                 loop.vector_bits,
                 loop.element_bits,
                 loop.cpu_vector_bits,
@@ -126,9 +140,9 @@ def _reason(loop: LoopNest) -> str | None:
         return None
     if loop.chain and loop.chain.kind == "reduction" and _adds_one_by_one(loop):
         return "reduction"
-    if loop.limit is not Limit.CORE or (loop.chain and loop.chain.kind != "reduction"):
+    if not _may_be_the_cores(loop) or (loop.chain and loop.chain.kind != "reduction"):
         return None
-    if loop.is_guessed or (loop.bounds and not loop.nearness):
+    if loop.is_guessed or loop.bounds.get(Limit.CORE, 1) < NEAR:
         return None  # its time goes into what vectors do not shorten, such as mispredictions
     if loop.is_vectorized:
         can_widen = loop.vector_bits < min(loop.cpu_vector_bits or 0, _PREFERRED_BITS)
@@ -137,6 +151,12 @@ def _reason(loop: LoopNest) -> str | None:
         return "branches"
     is_timid = level not in (None, "3", "fast") and not _VECTORIZES.search(loop.flags)
     return "flags" if is_timid else "unknown"
+
+
+def _may_be_the_cores(loop: LoopNest) -> bool:
+    """Whether the core is its limit, or has a high bound that waits for memory leave in doubt."""
+    is_open = loop.limit is Limit.UNKNOWN and loop.bounds.get(Limit.CORE, 0) >= NEAR
+    return loop.limit is Limit.CORE or is_open
 
 
 def _suits_vectors(loop: LoopNest) -> bool:
@@ -179,4 +199,8 @@ def _saving(loop: LoopNest, reason: str) -> Saving:
     needs[Limit.DEPENDENCY] /= lanes
     needs[Limit.CORE] /= lanes
     saving = cured_loop.saving(loop, needs)
-    return saving._replace(low=0) if reason in _UNSURE else saving
+    # A sum is judged by its code, which has set the chain against the loop's bytes already.
+    is_open = loop.limit is Limit.UNKNOWN and reason != "reduction"
+    if is_open or reason in _UNSURE or any(it.has_disproved_level for it in loop.arrays):
+        return saving._replace(low=0, may_fail=True)
+    return saving

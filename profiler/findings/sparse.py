@@ -87,12 +87,12 @@ def saving_if_dense(evidence: Evidence, access: SparseAccess, size: int) -> Savi
     strided = [it for it in nest.loop.arrays if it.pattern is Pattern.STRIDED]
     part = sum(it.seconds for it in arrays) / (sum(it.seconds for it in strided) or 1) or 1
     lines = sum(it.line_bytes for it in strided) / evidence.line_size
-    low, high, _ = cured_loop.saving(
+    saving = cured_loop.saving(
         nest.loop,
         cured_loop.packed(nest.loop, strided, evidence.level(size)),
         cured_loop.line_stalls(nest.loop, lines, evidence.line_size),
     )
-    return Saving(low * part, high * part)
+    return Saving(saving.low * part, saving.high * part)
 
 
 def _is_interleaved(evidence: Evidence, touches: Touches, stride: int) -> bool:

@@ -26,6 +26,7 @@ class Saving(NamedTuple):
     low: float = 0
     high: float = 0
     is_waiting: bool = False  # it saves waits for a CPU, in proportion to this much CPU time
+    may_fail: bool = False  # the cure may do nothing, so the range begins at 1 however wide it is
 
     @classmethod
     def of(cls, seconds: float, low: float, high: float) -> "Saving":
@@ -34,7 +35,8 @@ class Saving(NamedTuple):
         return cls(seconds * min(max(low, 0), high), seconds * high)
 
     def plus(self, other: "Saving") -> "Saving":
-        return self._replace(low=self.low + other.low, high=self.high + other.high)
+        low, high = self.low + other.low, self.high + other.high
+        return self._replace(low=low, high=high, may_fail=self.may_fail and other.may_fail)
 
 
 class Speedup(NamedTuple):
@@ -62,7 +64,7 @@ class RunLength:
         ]
         most_left, least_left = (max(1 - part, _LEAST_LEFT) for part in parts)
         low, high = most_left ** -_SIDE_EFFECTS[0], least_left ** -_SIDE_EFFECTS[1]
-        if high > WIDEST_RANGE * low:  # keep the likeliest part
+        if high > WIDEST_RANGE * low and not saving.may_fail:  # keep the likeliest part
             centred = 3 / (most_left + 2 * least_left) / math.sqrt(WIDEST_RANGE)
             low = min(max(centred, low), high / WIDEST_RANGE)
         low = round(low, 2)

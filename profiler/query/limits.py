@@ -14,6 +14,8 @@ from hpcprof.profiler.query.loop_figures import (
 )
 
 NEAR = 0.4  # of a ceiling; below all of them by more, something else holds the loop back
+_CLEARLY_CORE = 2 / 3  # of its bound; under this, there is time left to wait for memory
+_FAR_ABOVE = 1.5  # times a ceiling; the errors of rates and probes do not explain more
 _MOSTLY = 0.5
 _WAITING = 0.35  # of a loop's time, sampled at its scattered accesses
 # Of a loop's time, sampled at accesses beyond L2. Among loops that have a rate, those under the
@@ -36,14 +38,34 @@ _WINDOW = 300  # instructions in flight, over which one short chain overlaps the
 
 def judged(nest: LoopNest) -> LoopNest:
     """The nest with its limit, its bounds and its nearness."""
+    if nest.ceilings:
+        nest = _without_disproved_levels(nest, nest.ceilings)
     if nest.ceilings and _gathers_too_fast(nest, nest.ceilings):
         arrays = (
             replace(it, in_step=it.in_step or it.pattern is Pattern.INDIRECT) for it in nest.arrays
         )
         streaming = _with_verdict(replace(nest, arrays=tuple(arrays)))
-        if streaming.limit is Limit.BANDWIDTH:
+        if streaming.limit is Limit.BANDWIDTH or any(it.has_disproved_level for it in nest.arrays):
             return streaming
     return _with_verdict(nest)
+
+
+def _without_disproved_levels(nest: LoopNest, ceilings: Ceilings) -> LoopNest:
+    """Streams far above a level's ceiling are not all there. Which are nearer is not known.
+
+    A level comes from the reach over the whole run, but a loop may reuse one part at a time.
+    """
+    rate = nest.iterations_per_second or 0
+    wrong = [
+        level
+        for level, seconds in _stream_seconds(nest, ceilings).items()
+        if seconds * rate > _FAR_ABOVE
+    ]
+    arrays = (
+        replace(it, level="") if it.level in wrong and _is_followed(it) else it
+        for it in nest.arrays
+    )
+    return replace(nest, arrays=tuple(arrays))
 
 
 def _gathers_too_fast(nest: LoopNest, ceilings: Ceilings) -> bool:
@@ -52,10 +74,12 @@ def _gathers_too_fast(nest: LoopNest, ceilings: Ceilings) -> bool:
 
 
 def _with_verdict(nest: LoopNest) -> LoopNest:
-    bounds = _bounds(nest, nest.ceilings) if nest.ceilings else {}
+    unclipped = _bounds(nest, nest.ceilings) if nest.ceilings else {}
+    bounds = {limit: min(bound, 1) for limit, bound in unclipped.items()}
     limit = _limit(nest, bounds)
     is_unmodelled = limit is Limit.CORE and bounds.get(limit, 0) < NEAR  # as branches are
-    nearness = None if is_unmodelled else bounds.get(limit)
+    is_outrun = unclipped.get(limit, 0) > _FAR_ABOVE  # so that ceiling is not this loop's
+    nearness = None if is_unmodelled or is_outrun else bounds.get(limit)
     return replace(nest, limit=limit, bounds=bounds, nearness=nearness)
 
 
@@ -83,7 +107,10 @@ def _limit(nest: LoopNest, bounds: dict[Limit, float]) -> Limit:
         return Limit.BANDWIDTH
     if bound >= NEAR and nest.unseen_seconds <= _MINOR_CALLS * nest.seconds:
         # The bound of the core is a model's, whereas that of bandwidth was measured.
-        return Limit.BANDWIDTH if others.get(Limit.BANDWIDTH, 0) >= 0.75 * bound else nearest
+        if others.get(Limit.BANDWIDTH, 0) >= 0.75 * bound:
+            return Limit.BANDWIDTH
+        is_open = nearest is Limit.CORE and _may_wait_for_memory(nest, bound)
+        return Limit.UNKNOWN if is_open else nearest
     return _by_samples(nest, nest.ceilings, bounds) if nest.ceilings else Limit.UNKNOWN
 
 
@@ -122,6 +149,16 @@ def _waits_unseen(nest: LoopNest, ceilings: Ceilings, bounds: dict[Limit, float]
     if bounds.get(Limit.CORE, 1) > NEAR / 2 or nest.branches or nest.calls or _is_shared(nest):
         return False
     return misses * ceilings.latency_seconds * (nest.iterations_per_second or 0) >= 1
+
+
+def _may_wait_for_memory(nest: LoopNest, core_bound: float) -> bool:
+    """A low bound of bandwidth does not rule that out: it takes a stencil's rows for one stream."""
+    far = [it for it in nest.arrays if it.level == MEMORY or it.has_disproved_level]
+    if not far or _hits(nest) or core_bound >= _CLEARLY_CORE:
+        return False
+    if core_bound < _MOSTLY:
+        return not _seldom_waits(nest)
+    return sum(it.seconds for it in far) > _SELDOM * nest.user_seconds
 
 
 def _seldom_waits(nest: LoopNest) -> bool:
@@ -176,7 +213,7 @@ def _bounds(nest: LoopNest, ceilings: Ceilings) -> dict[Limit, float]:
         return {}
     rate = nest.iterations_per_second * nest.seconds / nest.user_seconds
     return {
-        limit: min(seconds * rate, 1)
+        limit: seconds * rate
         for limit, seconds in needs(nest, ceilings).items()
         if seconds and not (nest.is_guessed and limit is Limit.CORE)
     }
@@ -185,15 +222,16 @@ def _bounds(nest: LoopNest, ceilings: Ceilings) -> dict[Limit, float]:
 def needs(nest: LoopNest, ceilings: Ceilings) -> dict[Limit, float]:
     """The seconds that one iteration needs of each resource."""
     return {
-        Limit.BANDWIDTH: _bandwidth_seconds(nest, ceilings),
+        Limit.BANDWIDTH: sum(_stream_seconds(nest, ceilings).values()),
         Limit.LATENCY: _latency_seconds(nest, ceilings),
         Limit.DEPENDENCY: _chain_seconds(nest),
         Limit.CORE: _core_seconds(nest, ceilings),
     }
 
 
-def _bandwidth_seconds(nest: LoopNest, ceilings: Ceilings) -> float:
-    seconds = 0.0
+def _stream_seconds(nest: LoopNest, ceilings: Ceilings) -> dict[str, float]:
+    """By level: the time that an iteration's streams there need."""
+    seconds = {}
     for level, read, mixed in (
         (MEMORY, ceilings.memory_read, ceilings.memory_mixed),
         (LAST_CACHE, ceilings.last_cache_read, ceilings.last_cache_mixed),
@@ -203,7 +241,7 @@ def _bandwidth_seconds(nest: LoopNest, ceilings: Ceilings) -> float:
         stored = sum(each.store_bytes for each in arrays) / (sum(it.bytes for it in arrays) or 1)
         # The mixed probe stores a third of its bytes, and moves four lines for each three.
         part = min(3 * stored, 1)
-        seconds += lines * ((1 - part) / read + part * 0.75 / mixed)
+        seconds[level] = lines * ((1 - part) / read + part * 0.75 / mixed)
     return seconds
 
 

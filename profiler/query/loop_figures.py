@@ -60,7 +60,7 @@ class LoopArray:
     bytes_per_second: float | None = None
     streams: int = 1
     reach: int | None = None  # bytes that one thread ranges over
-    level: str = ""
+    level: str = ""  # empty if its reach is unknown, or if the loop's speed disproves the level
     in_step: bool = False  # indirect, but it follows the loop's counter, as in a banded matrix
     seconds: float = 0  # sampled at its accesses
     address: int = 0
@@ -71,6 +71,10 @@ class LoopArray:
     @property
     def bytes(self) -> float:
         return self.load_bytes + self.store_bytes
+
+    @property
+    def has_disproved_level(self) -> bool:
+        return not self.level and self.reach is not None
 
     @property
     def has_known_bytes(self) -> bool:

@@ -33,7 +33,8 @@ _CEILINGS = {
 
 
 def build(query: Query, options: Options) -> Report:
-    found = _rows(evidence := Evidence(query))
+    ranked = find_all(evidence := Evidence(query))
+    found = [_row(query, *each) for each in ranked]
     chosen, omitted = top(query, options, np.arange(len(found)), "finding")
     rows = found[: len(chosen)]
     columns = [
@@ -49,14 +50,14 @@ def build(query: Query, options: Options) -> Report:
         "Findings",
         columns,
         rows,
-        _notes(evidence, found),
+        _notes(evidence, [each.finding for each in ranked]),
         paragraphs=paragraphs,
         width=100,
         omitted=omitted,
     )
 
 
-def _notes(evidence: Evidence, found: list[Row]) -> list[str]:
+def _notes(evidence: Evidence, found: list[Finding]) -> list[str]:
     query = evidence.query
     if query.is_energy:
         return ["Findings need samples, and the energy estimate has none: leave out --event."]
@@ -69,7 +70,7 @@ def _notes(evidence: Evidence, found: list[Row]) -> list[str]:
         )
     else:
         verdict = FinePrint(f"A share is the {query.subject} at stake. Findings may overlap.")
-    loops, loop_share, known_share, at_limit = judge(evidence)
+    loops, loop_share, known_share, at_limit = judge(evidence, found)
     if not loops:
         return [
             verdict,
@@ -92,11 +93,7 @@ def _at_limit(query: Query, each: AtLimit) -> str:
 
 
 def finding_rows(query: Query) -> list[Row]:
-    return _rows(Evidence(query))
-
-
-def _rows(evidence: Evidence) -> list[Row]:
-    return [_row(evidence.query, *ranked) for ranked in find_all(evidence)]
+    return [_row(query, *ranked) for ranked in find_all(Evidence(query))]
 
 
 def speedup_range(row: Row) -> str | None:

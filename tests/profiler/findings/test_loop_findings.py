@@ -185,3 +185,46 @@ def test_a_bandwidth_cure_names_the_loop_and_speaks_of_no_matrix_without_one(run
 def test_a_site_that_is_a_part_of_the_name_is_still_given():
     row = {"object": "main_grid", "object_site": "main", "objects": [], "object_tells_site": False}
     assert subject(row) == "main_grid (main)"
+
+
+@pytest.mark.parametrize("bits", [64, 128])
+def test_wider_vectors_promise_nothing_where_memory_may_be_the_limit(run, bits):
+    figures = {"flags": f"{GCC} -O2", "flops": 2, "cpu_vector_bits": 512, "vector_bits": bits}
+    rate = 0.45 / (20 * USUAL.cycle_seconds)
+    run.loop(1000, stream(seconds=0.7), instructions=100, iterations_per_second=rate, **figures)
+    (row,) = run.report().rows
+    assert (row["kind"], row["speedup_low"]) == ("scalar-loop", 1)
+    assert row["evidence"].startswith("Its limit is not known")
+
+
+@pytest.mark.parametrize(
+    ("level", "verdict"), [(CACHE, "A chain of arithmetic"), (MEMORY, "Its limit is not known")]
+)
+def test_a_sum_in_order_of_vectors_is_not_called_scalar(run, level, verdict):
+    chain = Chain("reduction", seconds=8 * USUAL.add_seconds)
+    run.loop(900, stream(level), chain=chain, flops=16, vector_bits=512, trips=64)
+    (row,) = run.report().rows
+    assert "partly vectorised" in row["problem"]
+    assert row["evidence"].startswith(verdict)
+    assert "512 bits at a time, but adds the lanes one by one" in row["evidence"]
+
+
+def test_a_loop_with_a_cure_is_not_said_to_be_at_its_limit(run):
+    report = streaming(run, 900).report()
+    assert column(report.rows, "kind") == ["bandwidth-bound"]
+    assert "Already near" not in prose(report)
+
+
+def test_each_stride_has_its_own_padding_and_only_a_nest_is_swapped(run):
+    for stride, depth in ((4096, 1), (1 << 20, 2)):
+        walk = stream(CACHE, 1 << 18, pattern=Pattern.STRIDED, stride=stride, line_bytes=64)
+        run.loop(400, walk, trips=256, depth=depth)
+    first, second = run.loops
+    run.loops[second] = replace(
+        run.loops[second],
+        arrays=(replace(run.loops[second].arrays[0], object=run.loops[first].arrays[0].object),),
+    )
+    rows, planes = sorted(column(run.report().rows, "cure"))
+    assert "app.c:10 steps over, from 4,096 to 4,160" in rows
+    assert "app.c:11 steps over, from 1,048,576 to 1,048,640" in planes
+    assert ("swap" in rows, "swap" in planes) == (False, True)

@@ -136,3 +136,40 @@ def test_a_gather_that_no_sample_names_is_blamed_if_nothing_else_can_be(
     nanoseconds, branches, limit
 ):
     assert verdict(nanoseconds, replace(GATHER, seconds=0), branches=branches)[0] == limit
+
+
+@pytest.mark.parametrize(
+    ("bound", "array", "stalled", "limit"),
+    [
+        (0.45, STREAM, 0.7, Limit.UNKNOWN),
+        (0.45, STREAM, 0.1, Limit.CORE),
+        (0.45, CACHED, 0.7, Limit.CORE),
+        (0.56, replace(STREAM, seconds=0.65), 0.65, Limit.UNKNOWN),
+        (0.56, STREAM, None, Limit.CORE),
+        (0.9, replace(STREAM, seconds=0.65), 0.65, Limit.CORE),
+    ],
+)
+def test_a_low_bound_of_the_core_does_not_rule_memory_out(bound, array, stalled, limit):
+    assert verdict(2 / bound, array, instructions=40, stalled_seconds=stalled)[0] == limit
+
+
+@pytest.mark.parametrize(
+    ("level", "times", "expected"),
+    [
+        ("memory", 1.3, ("memory", Limit.BANDWIDTH)),
+        ("memory", 2, ("", Limit.CORE)),
+        ("last cache", 2, ("", Limit.CORE)),
+    ],
+)
+def test_traffic_far_above_a_ceiling_disproves_the_level(level, times, expected):
+    array = replace(STREAM, level=level, reach=1 << 22, load_bytes=32, line_bytes=32)
+    rate = times * (CEILINGS.memory_read if level == "memory" else CEILINGS.last_cache_read) / 32
+    figures = {"iterations_per_second": rate, "instructions": 12, "ceilings": CEILINGS}
+    nest = judged(LoopNest(0, seconds=1, arrays=(array,), **figures))
+    assert (nest.arrays[0].level, nest.limit) == expected
+
+
+def test_a_loop_that_outruns_its_ceiling_is_not_near_it():
+    column_walk = replace(GATHER, pattern=Pattern.STRIDED, stride=4096)
+    assert verdict(9, column_walk) == (Limit.LATENCY, 1)
+    assert verdict(4, column_walk) == (Limit.LATENCY, None)
