@@ -1,7 +1,7 @@
 """From kernel records to a profile. Live rings and perf.data both come through here."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -34,6 +34,7 @@ from hpcprof.unwind.access.recovery import Recovery
 from hpcprof.unwind.arch import NAMES, architecture
 from hpcprof.unwind.host import sample_clock
 from hpcprof.unwind.snapshots import Snapshots
+from hpcprof.unwind.stack.stitch.stitcher import Saved
 from hpcprof.unwind.stack.walker import Walker
 
 _RECENT = 20_000_000_000  # nanoseconds; loading a very large binary's symbols may take that long
@@ -106,6 +107,10 @@ class Pipeline:
             return Counter()
         bits = cpu_vector_bits() if self._source.can_inspect else NONE
         return NestWriter(self._builder, self._run.frames, machine, bits).write(self._sightings)
+
+    def add_saved_stacks(self, stacks: Iterable[Saved]) -> None:
+        """Call this before feeding the samples among which they were saved."""
+        self._walker.stitcher.add_saved(stacks)
 
     def _batch(self, space: AddressSpace, samples: SampleBatch) -> Batch:
         """Unwind the samples' stacks, and take the addresses that their records give."""

@@ -198,6 +198,7 @@ class Drainer(threading.Thread):
             sampled_seconds=sum(each.timer_seconds for each in tallies),
             busy_cpus=self._busy_cpus,
             deep_samples=sum(each.deep_samples for each in tallies),
+            saved_samples=sum(each.saved_samples for each in tallies),
             can_copy_more=self._has_larger_copy and before.level == FAST,
             backlog=sender.backlog,
             is_oversubscribed=self._is_oversubscribed,

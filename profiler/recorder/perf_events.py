@@ -125,6 +125,7 @@ class Sampler:
         drained, tally = self.rings.drain(with_samples)
         (until, sideband, samples), trace = self._with_traces(drained, last)
         message = DataMessage(until, coverage=coverage, trace=trace, watched=watched)
+        message, tally = message._replace(stacks=tally.stacks), tally._replace(stacks=())
         if last:
             message = message._replace(lost_samples=self._losses.total())
         return DrainResult(message, sideband, samples, tally)
@@ -196,6 +197,7 @@ class Sampler:
             if call:
                 kernel.control(*call)
         self._unconfirmed = self._unconfirmed | groups
+        self.rings.compactor.saver.is_on &= self._decision.may_defer
         self.rings.pace(self._bytes_per_second() if self._decision.is_saturated else None)
 
     def _track(self) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from hpcprof.formats.perf.attr import EventAttr, SampleType
 from hpcprof.formats.perf.sideband import Comm, Exit, Fork, RecordType
 from hpcprof.profiler.events.syscall import ARCHITECTURE, system_call
+from hpcprof.profiler.sampling.deferral.deep_stacks import SavedStack, StackSaver
 from hpcprof.profiler.system import procfs
 from hpcprof.profiler.system.process_tree import has_own_proc
 from hpcprof.unwind.arch import architecture
@@ -43,6 +44,8 @@ class Tally(NamedTuple):
     cpus: frozenset[int] = frozenset()  # those with any samples, where that is known
     # The thread of each timer sample whose copy ends early, yet not at the top of its stack.
     astray: tuple[int, ...] = ()
+    saved_samples: int = 0  # of the deep ones, whose outer frames are being saved
+    stacks: tuple[SavedStack, ...] = ()
 
     def incomplete_samples(self, records: Iterable[object]) -> int:
         """The deep ones and those on another stack, such as a signal's, given the side-band.
@@ -80,9 +83,10 @@ def _stack_top(pid: int, tid: int) -> int:
 
 class Compactor:
     def __init__(self) -> None:
+        self.saver = StackSaver()
         self._layouts: dict[int, _Layout] = {}  # by the kernel's event id
         self._tops: dict[int, int] = {}  # by thread
-        self._samples = self._nanoseconds = self._deep = 0
+        self._samples = self._nanoseconds = self._deep = self._saved = 0
         self._ips: set[tuple[int, int]] = set()
         self._threads: set[int] = set()
         self._astray: list[int] = []
@@ -110,7 +114,8 @@ class Compactor:
         seen = tuple(self._ips), frozenset(self._threads)
         seconds, astray = self._nanoseconds / 1e9, tuple(self._astray)
         tally = Tally(self._samples, seconds, self._deep, *seen, astray=astray)
-        self._samples = self._nanoseconds = self._deep = 0
+        tally = tally._replace(saved_samples=self._saved, stacks=tuple(self.saver.take()))
+        self._samples = self._nanoseconds = self._deep = self._saved = 0
         self._ips.clear()
         self._threads.clear()
         self._astray.clear()
@@ -139,8 +144,12 @@ class Compactor:
             if 0 < top - sp <= copied:
                 copied = top - sp
             elif period and copied and top != _ENDED:
-                if copied == room:
+                # The outer half of the copy is matched with the saved stack. A copy may be short,
+                # since the kernel stops at a page of a large frame that was never touched.
+                is_saved = self.saver.want(tid, sp + copied // 2, top)
+                if is_saved or copied == room:
                     self._deep += 1
+                    self._saved += is_saved
                 elif top:
                     self._astray.append(tid)
             if period:

@@ -15,6 +15,7 @@ from hpcprof.formats.perf.attr import EventAttr
 from hpcprof.formats.perf.sideband import Change
 from hpcprof.profiler.energy.reading import EnergyReading
 from hpcprof.profiler.presentation.masking import masked_command
+from hpcprof.profiler.sampling.deferral.deep_stacks import SavedStack
 from hpcprof.profiler.sampling.deferral.gate import Gate
 from hpcprof.profiler.sampling.deferral.saved_state import SavedState
 from hpcprof.profiler.sampling.memory_relay import MemoryRelay
@@ -78,6 +79,7 @@ class DataMessage(NamedTuple):
     inner_ids: dict[int, tuple[int, int]] | None = None  # by tid, in a nested PID namespace
     toggled: tuple[int, bytes] | None = None  # when a pause began or ended, and the regions then
     states: Sequence[SavedState] = ()
+    stacks: Sequence[SavedStack] = ()
     clocks: tuple[int, int] | None = None  # the heap log's tick and our time, soon after `time`
     lost_samples: int = 0  # in the last message: the kernel's count for the whole run
 

@@ -191,6 +191,7 @@ class Rings:
     def _collect(self, heads: dict[int, int]) -> None:
         for cpu, head in heads.items():
             self.samples[cpu].compact(self.compactor, self._collected[cpu], head)
+        self.compactor.saver.attempt()
 
     def _all(self) -> list[_Ring]:
         return [*self.samples.values(), *self.sideband.values()]

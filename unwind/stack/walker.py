@@ -39,7 +39,7 @@ class Walker:
         self.architecture = architecture(architecture_name)
         self._rules = BinaryRules(Reducer(self.architecture))
         self._cache: WeakKeyDictionary[CodeMap, RuleCache] = WeakKeyDictionary()
-        self._stitcher = Stitcher()
+        self.stitcher = Stitcher()
 
     def walk(
         self,
@@ -75,7 +75,7 @@ class Walker:
         if not len(truncated := np.flatnonzero(ends == End.TRUNCATED)):
             return stacks
         times = np.full(len(threads), sample_clock.now_ns()) if times is None else times
-        return self._stitcher.complete(
+        return self.stitcher.complete(
             cache, snapshots, stacks, truncated, threads, times, read_live
         )
 

@@ -17,6 +17,7 @@ from hpcprof.profiler.analysis.heap.heap import Heap
 from hpcprof.profiler.analysis.live.spe import Traces
 from hpcprof.profiler.analysis.process.binaries import LiveBinaries
 from hpcprof.profiler.energy.reading import EnergyReading
+from hpcprof.profiler.sampling.deferral.deep_stacks import SavedStack
 from hpcprof.profiler.sampling.deferral.saved_state import SavedState
 from hpcprof.profiler.sampling.multiplexing import Coverage, PmuEvent
 from hpcprof.profiler.sampling.offcpu.thread_watch import Watched
@@ -58,6 +59,7 @@ class PendingInput:
     # When pauses began or ended, each with the regions' totals then.
     toggles: list[tuple[int, Array]] = field(default_factory=list)
     states: list[SavedState] = field(default_factory=list)
+    stacks: list[SavedStack] = field(default_factory=list)
     lost_samples: int = 0  # in the whole run
 
     def add(self, message: DataMessage) -> None:
@@ -65,6 +67,7 @@ class PendingInput:
         self.ranks |= message.ranks or {}
         self.existing += message.existing
         self.states += message.states
+        self.stacks += message.stacks
         self.inner_ids |= message.inner_ids or {}
         self.lost_samples = message.lost_samples
         if message.python:

@@ -229,6 +229,7 @@ class Recording:
         self._early = changes[len(records.changes) :]
         self._run.threads.note_ranks(pending.ranks)
         self._states.add(pending.states)
+        self._pipeline.add_saved_stacks(pending.stacks)
         self._run.python.add(pending.python, pending.time)
         self._pipeline.feed(records)
         self._states.retire(pending.time)

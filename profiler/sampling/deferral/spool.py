@@ -17,7 +17,7 @@ import zstandard
 from hpcprof.profiler.shim import abi
 from hpcprof.profiler.system.job import current_job
 
-_FORMAT = 1  # raise it when a message changes; no spool outlives an upgrade
+_FORMAT = 2  # raise it when a message changes; no spool outlives an upgrade
 MAGIC = b"HPCSPOOL" + struct.pack("=II", _FORMAT, zlib.crc32(repr(abi.declared()).encode()))
 LARGEST_FILE = 1 << 30
 _LARGEST_FRAME = 2 << 30  # one drain's worth, of thousands of full rings

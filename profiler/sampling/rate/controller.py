@@ -42,6 +42,7 @@ class Observation(NamedTuple):
     is_oversubscribed: bool = False
     can_defer: bool = True  # the spool and the heap log have room
     runnable_threads: int = 0  # at its end, of those that were sampled
+    saved_samples: int = 0  # of the deep ones, whose outer frames the front process saves
 
 
 class Decision(NamedTuple):
@@ -95,11 +96,14 @@ def _with_deep_stacks(now: Decision, seen: Observation) -> Decision:
         return now
     kept = 1 / (1 + seen.samples / _DEEP_MEMORY)
     samples = now.recent_samples * kept + seen.samples
-    deep = now.recent_deep_samples * kept + seen.deep_samples
+    # A larger copy is better than a saved stack, which is better than an analysis that cannot wait.
+    cut = seen.deep_samples - (0 if seen.can_copy_more else seen.saved_samples)
+    deep = now.recent_deep_samples * kept + cut
     share = deep / samples if deep >= _FEWEST_DEEP else 0
     if seen.can_copy_more and share > _TOLERABLE_DEEP_SHARE:
         # If nearly all are cut, a copy of twice the size is unlikely to hold them: read them now.
-        now = now._replace(wants_larger_copy=True, may_defer=now.may_defer and share < 0.9)
+        can_wait = share < 0.9 or seen.saved_samples > 0
+        now = now._replace(wants_larger_copy=True, may_defer=now.may_defer and can_wait)
         samples = deep = 0
     elif share > _STITCHED_DEEP_SHARE:
         now = now._replace(may_defer=False)

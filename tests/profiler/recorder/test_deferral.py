@@ -20,6 +20,8 @@ from hpcprof.profiler.sampling.deferral.heap_copy import HeapCopier
 from hpcprof.profiler.sampling.deferral.spool import Spool
 from hpcprof.profiler.shim import abi
 from hpcprof.profiler.shim.launch import ShimLog
+from hpcprof.profiler.system.process_tree import children_of
+from hpcprof.profiler.system.procfs import cpu_seconds
 from tests.support import PROJECT, UNPRIVILEGED, hpcprof, line_of, rows
 from tests.support.live import has_samples, seconds_by_function, wait_until
 from tests.support.python_programs import SCRIPTS, own_calls, stacks
@@ -224,8 +226,20 @@ def test_global_pointers_are_saved_for_it(build, tmp_path):
     assert named > 0.5 * walk["samples"]
 
 
-def test_stacks_beyond_any_copy_do_not_wait(build, tmp_path):
+def test_stacks_beyond_any_copy_are_whole(build, tmp_path):
     assert RecordedStacks(record(tmp_path / "p", build("stacks/recursion.c"))).whole >= 0.95
+
+
+def test_their_outer_frames_are_saved_so_that_even_a_killed_run_has_them(build, tmp_path):
+    with recording(profile := tmp_path / "p", build("stacks/large_frame.c"), 60) as front:
+        wait_until(spooled(profile, 0))
+        program = children_of(front.pid)[1]
+        wait_until(lambda: sum(cpu_seconds(program)) > 1.5)
+    assert spool(profile).exists()
+    hpcprof("report", profile)
+    stacks = RecordedStacks(profile)
+    assert stacks.total > 300
+    assert stacks.through("main", "large") >= 0.95 * stacks.through("large") > 0.8
 
 
 def test_page_nodes_are_saved_for_it(build, tmp_path):

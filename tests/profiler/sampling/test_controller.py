@@ -59,6 +59,7 @@ RUNS = {
     "deep stacks": (2, [phase(1, 1, deep=0.1), phase(9, 1)], 499, LIVE),
     "deep stacks that fit": (2, [phase(9, 2, deep=0.5)], 499, DEFERRED),
     "stacks beyond any copy": (2, [phase(0.3, 2, too_deep=0.1)], 499, LIVE),
+    "the same, but saved": (2, [phase(9, 2, too_deep=1, saved_samples=100)], 499, DEFERRED),
     "the same, late": (2, [phase(50, 2), phase(1, 2, too_deep=0.1)], 499, LIVE),
     "behind": (2, [phase(1, 1, backlog=40 * MIB)], 97, LIVE),
     "caught up": (2, [phase(1, 1, backlog=40 * MIB), phase(1, 1)], 997, LIVE),

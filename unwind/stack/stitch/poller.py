@@ -50,7 +50,7 @@ class StackPoller:
 
     def polls(self, thread: int) -> list[Poll]:
         with self._lock:
-            return list(self._polls.get(thread, ()))
+            return sorted(self._polls.get(thread, ()), key=lambda poll: poll.time)
 
     def is_watching(self, thread: int) -> bool:
         return thread in self._probes
@@ -66,7 +66,10 @@ class StackPoller:
         """Unwind a live stack now. ProcessLookupError if the thread is gone or unreadable."""
         if not probe.read(probe.copy[0], 8):
             raise ProcessLookupError
-        now = sample_clock.now_ns()
+        return self.unwind(thread, probe, sample_clock.now_ns())
+
+    def unwind(self, thread: int, probe: Probe, now: int) -> LiveStack | None:
+        """Keep as a poll the stack that the probe reads, which is that of this time."""
         cursor = Cursor(probe.cache, probe.registers, StackMemory(probe.copy, probe.read))
         if cursor.walk() != End.WHOLE or probe.first >= len(cursor.pcs):
             return None

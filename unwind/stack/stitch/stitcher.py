@@ -1,12 +1,14 @@
 """Completes stacks that were deeper than their copy, where the evidence agrees on how.
 
 The last frame that a copy holds is the truncation point. Its callers come from neighbouring
-samples, or from polls of the live stack before and after the sample.
+samples, or from polls of the live stack before and after the sample. A poll may have been saved
+as bytes, to be unwound here later.
 """
 
 import itertools
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -27,6 +29,10 @@ _LONGEST_WAIT = 0.5
 _WAIT_SHARE = 0.05  # of the time
 _ADDED_FRAMES = 1 << 22  # in one batch
 _REALIGNMENT = 128  # bytes by which the CFA of a realigned frame may be in doubt
+_SAVED_BYTES = 32 << 20  # of one thread's saved stacks that are unwound for a batch, at most
+_SAVED_LATER = 100_000_000  # nanoseconds after a batch's last sample
+
+Saved = tuple[int, int, int, bytes]  # a thread, a time, an address in its stack, and what lay there
 
 
 class _TruncationPoints:
@@ -94,6 +100,13 @@ class Stitcher:
     def __init__(self) -> None:
         self._poller = StackPoller()
         self._waits_paid_until = 0.0
+        self._saved: dict[int, list[Saved]] = {}
+
+    def add_saved(self, stacks: Iterable[Saved]) -> None:
+        """Take the stacks that were saved among the coming samples, in place of earlier ones."""
+        self._saved = {}
+        for stack in stacks:
+            self._saved.setdefault(stack[0], []).append(stack)
 
     def complete(
         self,
@@ -107,20 +120,33 @@ class Stitcher:
     ) -> Stacks:
         tails = from_neighbours(threads, stacks, truncated)
         truncated = truncated[~np.isin(truncated, list(tails))]
+        by_thread = {}
+        for thread in np.unique(threads[truncated]).tolist():
+            rows = truncated[threads[truncated] == thread]
+            is_known = read_live or thread in self._saved
+            if is_known and len(rows) > _NEGLIGIBLE_SHARE * np.count_nonzero(threads == thread):
+                by_thread[thread] = _TruncationPoints(cache, snapshots, stacks, rows)
+                self._unwind_saved(thread, by_thread[thread], times[rows])
         if read_live:
-            by_thread = {}
-            for thread in np.unique(threads[truncated]).tolist():
-                rows = truncated[threads[truncated] == thread]
-                if len(rows) > _NEGLIGIBLE_SHARE * np.count_nonzero(threads == thread):
-                    by_thread[thread] = _TruncationPoints(cache, snapshots, stacks, rows)
             self._observe(by_thread, read_live, int(times.min()))
-            for thread, points in by_thread.items():
-                tails |= _from_polls(points, times[points.rows], self._poller.polls(thread))
+        for thread, points in by_thread.items():
+            tails |= _from_polls(points, times[points.rows], self._poller.polls(thread))
         added = np.cumsum([len(pc) for pc, _ in tails.values()])
         tails = dict(list(tails.items())[: np.searchsorted(added, _ADDED_FRAMES, "right")])
         whole = stacks.whole.copy()
         whole[list(tails)] = True
         return stacks.extended(tails, whole)
+
+    def _unwind_saved(self, thread: int, points: _TruncationPoints, times: Indices) -> None:
+        saved = self._saved.get(thread, [])
+        due = [each for each in saved if each[1] <= times[-1] + _SAVED_LATER]
+        del saved[: len(due)]
+        step = 1 + sum(len(data) for *_, data in due) // _SAVED_BYTES
+        for _, when, address, data in due[::step]:
+            before = times <= max(when, times[0])
+            for probe in points.probes(before, partial(_part_of, address, data)):
+                if self._poller.unwind(thread, probe, when):
+                    break
 
     def _observe(
         self,
@@ -171,6 +197,10 @@ class Stitcher:
         except ProcessLookupError:
             return False
         return True
+
+
+def _part_of(start: int, data: bytes, address: int, size: int) -> bytes:
+    return data[address - start : address - start + size] if address >= start else b""
 
 
 def _from_polls(points: _TruncationPoints, times: Indices, polls: list[Poll]) -> dict[int, Tail]:
