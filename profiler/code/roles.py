@@ -87,8 +87,8 @@ def classify_python(file: str, main: str) -> Role:
 
 
 def is_system_library(path: str) -> bool:
-    """Whether this file came with the operating system's packages."""
-    return path.startswith(_SYSTEM_FOLDERS)
+    """Whether it is a library from the system's packages. These put programs there too."""
+    return path.startswith(_SYSTEM_FOLDERS) and ".so" in path.rpartition("/")[2]
 
 
 @_cached

@@ -20,8 +20,14 @@ from hpcprof.profiler.report.parts.cost import cost_cells, cost_columns
 from hpcprof.profiler.report.parts.rows import joined
 
 _COUNTS = ("blocks", "bytes", "freed_blocks", "freed_bytes", "skipped_blocks")
-_AMOUNTS = Column("bytes", "allocated", "bytes"), Column("blocks", "blocks", "count")
 _LINES_SHOWN = 5
+
+
+def _blocks(row: Row) -> str:
+    return "~" * bool(row["skipped_blocks"]) + f"{row['blocks']:,}"
+
+
+_AMOUNTS = Column("bytes", "allocated", "bytes"), Column("blocks", "blocks", "count", show=_blocks)
 
 
 def build(query: Query, options: Options) -> Report:
@@ -111,7 +117,8 @@ def _by_line(
     code = query.code
     lines = remap(sites, code.place_of_frame)
     members, groups = group_rows(lines)
-    sums = {name: sum_by(groups, totals[name], len(members)) for name in ("bytes", "blocks")}
+    counts = "bytes", "blocks", "skipped_blocks"
+    sums = {name: sum_by(groups, totals[name], len(members)) for name in counts}
     sums["contexts"] = np.bincount(groups, minlength=len(members))
     known = np.flatnonzero(lines[members] != NONE)
     places = [str(code.place(site)) for site in sites[members[known]].tolist()]
@@ -134,6 +141,7 @@ def _by_line(
     columns = [
         *_AMOUNTS,
         Column("contexts", "contexts", "count"),
+        Column("skipped_blocks"),
         *cost_columns(query, "accesses", brief=True),
         Column("function", "allocated in", "code", show=located),
     ]

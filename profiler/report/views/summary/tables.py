@@ -66,7 +66,11 @@ def objects(query: Query, parts: SampleParts, limit: int) -> Report:
         *accesses.level_columns,
         SIZE,
     ]
-    outside = {"no known object": parts.shares["no_object"], parts.runtimes: parts.in_runtimes}
+    outside = {
+        "cache-resident objects": parts.shares["cache_resident"],
+        "no known object": parts.shares["no_object"],
+        parts.runtimes: parts.in_runtimes,
+    }
     return Report(
         "", columns, rows, remainder=Remainder(parts.whole, outside, rest="other objects")
     )
