@@ -91,6 +91,8 @@ def test_a_kernel_function_with_a_name_is_kernel_time():
         ("/home/a/app", "solve(Eigen::VectorXd&)", "/home/a/app.cpp", Role.USER),
         ("/home/a/app", "clone", "/home/a/tree.c", Role.USER),
         ("/home/a/app", "alloc::grids", "/home/a/alloc.f90", Role.USER),
+        ("/usr/lib/solver/solver-mpi", "step", "", Role.USER),
+        ("/usr/lib/libblas.so.3.11", "dgemm_", "", Role.SYSTEM_LIBRARY),
         ("/home/a/ld-tool", "main", "", Role.USER),
         ("/home/a/app", "Kokkos::View<double*>::size() const", "", Role.HEADER_LIBRARY),
         ("/home/a/app", "exec_work", "/opt/k/Kokkos_OpenMP_Parallel.hpp", Role.HEADER_LIBRARY),

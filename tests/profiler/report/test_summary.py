@@ -76,6 +76,14 @@ def test_page_faults_are_not_headlined_as_accesses():
     assert (report.fields["page_fault_share"], report.fields["data_share"]) == (0.99, 0.01)
 
 
+def test_time_in_the_cache_is_not_hidden_among_other_objects():
+    sketch = Sketch()
+    small, large = sketch.object("main:1", "sieve", size=4096), sketch.object("main:2", "primes")
+    sketch.sample("main:3", 700, object=small).sample("main:4", 300, object=large)
+    text = prose(sketch.view("summary"))
+    assert "70.0% [cache-resident objects]" in text and "other objects" not in text
+
+
 def test_one_sample_is_no_hundred_percent():
     assert "%" not in rendered(Sketch().sample("main:1", 1).view("summary"))
 

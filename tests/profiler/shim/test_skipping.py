@@ -102,6 +102,10 @@ def test_reports_say_what_was_skipped(build, tmp_path):
     skipped, named, *_ = (row for row in report("objects")["rows"] if row["object_kind"] == "heap")
     assert skipped["object"] == "[skipped blocks]" and named["skipped_blocks"] > 0
     assert named["blocks"] == pytest.approx(10_000_000, rel=0.05)
+    assert (
+        f"~{named['blocks']:,}"
+        in hpcprof("report", tmp_path / "p0", "--view", "allocations").stdout
+    )
     query = Query(read_profile(tmp_path / "p0"))
     (size,) = TouchIndex(query).total_bytes[query.index.is_skipped]  # findings need it
     assert size == 129 * named["skipped_blocks"]

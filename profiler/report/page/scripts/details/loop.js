@@ -34,7 +34,7 @@ function bounds(loop) {
       return element(
         "tr",
         {},
-        shareCell(`${fixed(100 * part, 0)}%`, part, limitColour(limit)),
+        shareCell(part < 1 ? `${fixed(100 * part, 0)}%` : "≥100%", part, limitColour(limit)),
         element("td", {}, limit, chain),
       );
     });
