@@ -369,3 +369,19 @@ def test_an_inner_loop_that_shares_its_header_keeps_its_stride(assemble):
     )
     snippet.sample(di=A)
     assert [each.stride for each in loop_around(snippet.sites[0]).accesses] == [128]
+
+
+@pytest.mark.parametrize(
+    ("offsets", "step", "stride"),
+    [
+        (range(0, 64, 8), 72, 72),  # eight members of nine
+        ([0, 8, 32], 64, 64),
+        ([0, 8, 24, 32, 48, 56], 72, 24),  # two members of three, unrolled
+        (range(0, 40, 8), 32, 8),  # an unrolled stencil
+    ],
+)
+def test_evenly_spaced_members_are_not_taken_for_unrolling(assemble, offsets, step, stride):
+    loads = "".join(f"addsd xmm0, [rdi + {each}];" for each in offsets)
+    snippet = assemble(f"1: {loads} here: add rdi, {step}; cmp rdi, rsi; jne 1b")
+    snippet.sample(di=A)
+    assert {each.stride for each in loop_around(snippet.sites[0]).accesses} == {stride}

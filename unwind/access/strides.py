@@ -14,20 +14,28 @@ def undo_unrolling(accesses: dict[Key, Value], increment: Value) -> dict[Key, tu
     addresses = set(accesses.values())
     most = min(len(addresses), _MOST_COPIES) if increment != ZERO else 0
     divisor = math.gcd(increment.constant, *(factor for _, factor in increment.terms))
-    factors = [copies for copies in range(most, 1, -1) if divisor % copies == 0]
-    return {key: _finest_stride(it, increment, addresses, factors) for key, it in accesses.items()}
-
-
-def _finest_stride(
-    address: Value, increment: Value, addresses: set[Value], factors: list[int]
-) -> tuple[Value, int]:
-    """The smallest equal division of `increment` that has an access at every multiple."""
-    for copies in factors:
+    found: dict[Value, tuple[Value, int]] = {}
+    for copies in (each for each in range(most, 1, -1) if divisor % each == 0):
+        if len(found) == len(addresses):
+            break
         terms = frozenset((atom, factor // copies) for atom, factor in increment.terms)
         stride = Value(increment.constant // copies, terms)
-        if all(
-            add(address, stride, n) in addresses or add(address, stride, n - copies) in addresses
-            for n in range(1, copies)
-        ):
-            return stride, copies
-    return increment, 1
+        single = {it for it in addresses if not _has_copies(it, stride, copies, addresses)}
+        # Unrolling copies every access. Evenly spaced members of one element leave others out.
+        for address in addresses - single:
+            if not any(_lies_among(address, other, increment) for other in single):
+                found.setdefault(address, (stride, copies))
+    return {key: found.get(address, (increment, 1)) for key, address in accesses.items()}
+
+
+def _has_copies(address: Value, stride: Value, copies: int, addresses: set[Value]) -> bool:
+    """Whether there is an access at every multiple of the stride, ahead or an iteration behind."""
+    return all(
+        add(address, stride, n) in addresses or add(address, stride, n - copies) in addresses
+        for n in range(1, copies)
+    )
+
+
+def _lies_among(address: Value, other: Value, increment: Value) -> bool:
+    distance = abs(address.constant - other.constant)
+    return address.terms == other.terms and distance < abs(increment.constant)
