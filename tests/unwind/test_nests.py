@@ -11,7 +11,7 @@ from hpcprof.unwind.access.nests.counting import Counters
 from hpcprof.unwind.access.nests.evolution import Evolution
 from hpcprof.unwind.access.nests.forest import Forest
 from hpcprof.unwind.access.nests.readings import Frame, Reading
-from hpcprof.unwind.access.nests.streams import Motion, find_streams
+from hpcprof.unwind.access.nests.streams import Motion, find_streams, split_distant
 from hpcprof.unwind.access.nests.work import block_frequencies, count_work
 from hpcprof.unwind.arch import x86_64
 from hpcprof.unwind.binary import Binary
@@ -147,7 +147,15 @@ def test_a_loop_whose_first_test_was_copied_before_it_keeps_its_counter(build, t
 
 
 @pytest.mark.parametrize(
-    ("guard", "is_entered"), [("test edx, edx", True), ("cmp dword ptr [rdi + rbx*4], 0", False)]
+    ("guard", "is_entered"),
+    [
+        ("test edx, edx", True),
+        ("cmp dword ptr [rdi + rbx*4], 0", False),
+        ("test bl, 1", False),
+        # As a compiler tests whether two arrays overlap:
+        ("lea r8, [rdi + rbx*8]; cmp r8, r9; setae al; cmp r10, r8; seta cl; or al, cl", True),
+        ("cmp rbx, r9; setae al; cmp r10, [rdi + rbx*8]; seta cl; test al, cl", False),
+    ],
 )
 def test_a_loop_behind_a_test_of_data_is_not_always_entered(build, tmp_path, guard, is_entered):
     evolution = assembled(
@@ -277,3 +285,12 @@ def test_collapsed_counters_creep_but_a_generators_state_leaps(build, tmp_path, 
         build, tmp_path, f"1: {address}; mov rdx, [rdi + rax*8]; {advance}; jmp 1b"
     )
     assert [each.motion for each in find_streams(evolution, *evolution.carried)] == [motion]
+
+
+def test_two_arrays_behind_one_register_are_two_streams(build, tmp_path):
+    accesses = "mov [rdi], rax; mov [rdi + 8], rax; mov [rdi + 2080], rax"
+    evolution = assembled(build, tmp_path, f"1: nop; {accesses}; add rdi, 16; jmp 1b")
+    (stream,) = find_streams(evolution, *evolution.carried)
+    reading = reading_at_nop(evolution, di=0x1000)
+    parts = [(it.read(reading)[0], len(it.touches)) for it in split_distant(stream)]
+    assert parts == [(0x1000, 2), (0x1000 + 2080, 1)]

@@ -11,12 +11,11 @@ import numpy as np
 
 from hpcprof.formats.columns.table import NONE
 from hpcprof.profiler.analysis.loops.catalog import Loop, Spot
-from hpcprof.unwind.access.nests.streams import Motion, Touch
+from hpcprof.unwind.access.nests.streams import NEAR, Motion, Touch
 from hpcprof.unwind.access.strides import undo_unrolling
 from hpcprof.unwind.instructions.values import Value
 
 _HIGHEST = 1 << 57  # of user addresses
-_NEAR = 256  # bytes between accesses that are surely to neighbouring elements
 _FARTHEST_ROW = 4 << 20  # beyond this, a stencil's trailing row has left the cache
 _IN_STEP, _FEWEST_IN_STEP = 0.9, 7  # a correlation, and the samples that it needs
 _APART = 256  # times the threads' own ranges; the parts of one array are seldom so far apart
@@ -60,7 +59,7 @@ def array_uses(loop: Loop, frequencies: Mapping[int, float], line: int) -> dict[
     # Some instructions leave more of the addresses in registers than others.
     known = [sum(spots[n].is_exact and bool(spots[n].step) for n in steady) for _, spots in probes]
     best = [probe for probe, count in zip(probes, known, strict=True) if count == max(known)]
-    total, spans = sum(weight for weight, _ in best), [_span(each) for each in seen]
+    total, spans = sum(weight for weight, _ in best), [_span_in_block(each) for each in seen]
     keys: dict[int, set[Key]] = defaultdict(set)
     arrangements: dict[object, tuple[float, list[Spot]]] = {}
     for weight, spots in best:
@@ -102,6 +101,12 @@ def _span(spots: list[Spot]) -> int:
     return copies if whole > _APART * copies and len(addresses) > len(by_thread) + 1 else whole
 
 
+def _span_in_block(spots: list[Spot]) -> int:
+    """The same, without the distances between the arrays that a function is called with."""
+    within = _span([it._replace(address=it.address - it.block + 1) for it in spots if it.block])
+    return _span(spots) if within == NONE else within
+
+
 def _range(addresses: list[int]) -> int:
     return (max(addresses) - min(addresses)) * (len(addresses) + 1) // (len(addresses) - 1)
 
@@ -133,13 +138,24 @@ def _clusters(
                     placed.append(_Placed(touch, spots[n].address + touch.offset, frequency, n))
         cluster: list[_Placed] = []
         for each in sorted(placed, key=lambda it: it.address):
-            near = max(min(spans[each.stream] // 8, _FARTHEST_ROW), _NEAR, abs(by or 0))
-            if cluster and each.address - cluster[-1].address > near:
+            near = max(min(spans[each.stream] // 8, _FARTHEST_ROW), NEAR, abs(by or 0))
+            if cluster and (
+                each.address - cluster[-1].address > near or _take_turns(cluster[-1], each, spots)
+            ):
                 yield subject, by, cluster
                 cluster = []
             cluster.append(each if block >= 0 else each._replace(address=each.touch.offset))
         if cluster:
             yield subject, by, cluster
+
+
+def _take_turns(first: _Placed, second: _Placed, spots: list[Spot]) -> bool:
+    """Whether each fills the gaps between the other's runs, as a butterfly's two outputs do."""
+    spot = spots[second.stream]
+    distance = abs(spot.address - spots[first.stream].address)
+    if not spot.run or not 0 < distance < spot.pitch:
+        return False
+    return distance % spot.run == 0 == spot.pitch % spot.run
 
 
 def _covered(placed: list[_Placed], step: int | None, grain: int = 1) -> float:

@@ -13,9 +13,10 @@ from hpcprof.unwind.access.nests.calls import callee_name
 from hpcprof.unwind.access.nests.counting import Counters
 from hpcprof.unwind.access.nests.evolution import Evolution
 from hpcprof.unwind.access.nests.forest import Cycle, Forest, forest_of
-from hpcprof.unwind.access.nests.streams import Stream, find_streams
+from hpcprof.unwind.access.nests.streams import Stream, find_streams, split_distant
 from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.instructions.function import function_at
+from hpcprof.unwind.instructions.values import Value
 
 _FEWEST_SAMPLES, _LEAST_SHARE = 8, 0.004  # for a function or a nest to be worth studying
 _NEXT_CHUNK = re.compile(r"GOMP_loop_\w+_next|__kmpc_dispatch_next")
@@ -40,6 +41,8 @@ class Spot(NamedTuple):
     step: int | None
     counters: tuple[float | None, ...]  # of its own loop, and of the one around
     thread: int = 0
+    run: int = 0  # bytes that it passes in one entry into its loop; 0 if unknown
+    pitch: int = 0  # and those from one entry's start to the next
 
 
 @dataclass(eq=False)
@@ -73,7 +76,17 @@ class Loop:
 
     @cached_property
     def streams(self) -> list[Stream]:
-        return find_streams(self.evolution, self.cycle)
+        found = find_streams(self.evolution, self.cycle)
+        return [part for stream in found for part in split_distant(stream)]
+
+    @cached_property
+    def pitches(self) -> list[Value | None]:
+        """By stream: how far its start moves in one iteration of the loop around."""
+        evolution, around = self.evolution, self.cycle.parent
+        if not around or around not in evolution.carried:
+            return [None] * len(self.streams)
+        starts = (evolution.at_entry(each.address, self.cycle) for each in self.streams)
+        return [start and evolution.step(start, around) for start in starts]
 
     @cached_property
     def stream_of(self) -> dict[int, int]:

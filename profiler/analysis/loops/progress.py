@@ -41,6 +41,7 @@ _IN_PAIRS = 0.3  # of the pairs that sweeps of their apparent length would give
 _LONGEST_BEAT = 25  # periods; no program keeps in step with the timer for so long
 _LEAST_COVERED, _AMPLE = 0.15, 200  # of a loop's samples; or else so many
 _EVEN = 0.6  # harmonic over arithmetic mean, of trip counts that one figure can stand for
+_ERRATIC = 0.25  # of the sweeps, in which no one figure can
 _MARGIN = 1.5  # for the error of a share of samples
 _HANDOVERS = 2  # a loop that was timed by its neighbour may time the next; the errors add up
 _LONGEST_ROW = 100_000  # iterations; a greater count is what a skipped loop left in the registers
@@ -49,7 +50,8 @@ _PRECISION = 0.07  # the standard error of a mean
 
 TOO_FEW = "too few samples"
 NO_COUNTER = "no counter in the sampled registers"
-NO_TRIPS = "it is short, and how often it runs depends on the data"
+NO_TRIPS = "it is short, and its trip count varies or is in no sample"
+SKIPPED = "it is short, and a test before it may skip it"
 TOO_SHORT = "its sweeps are too short for the sampling period"
 
 
@@ -105,8 +107,8 @@ def measure_speeds(
             speeds[loop] = Speed(periods[loop] / paces[loop], trips[loop], longest)
         else:
             why = TOO_SHORT if any(each.counters for each in seen) else NO_COUNTER
-            if loop.parent and estimates.get(loop.parent):
-                why = NO_TRIPS
+            if loop.parent in paces:
+                why = SKIPPED if trips[loop] and not loop.counters.is_always_entered else NO_TRIPS
             why = TOO_FEW if len(seen) < _FEWEST_SAMPLES else why
             speeds[loop] = Speed(None, trips[loop], longest, why)
     return speeds
@@ -246,6 +248,8 @@ def _estimate(anchor: Anchor, trips: dict[Loop, float | None]) -> dict[Loop, _Es
         known = [each for each in factors if each]
         if not known or (count < _FEWEST_SAMPLES and count < total / 2):
             continue
+        if not trips[route[0][0]] and _is_erratic(route, by_sweep, factors):
+            continue
         iterations, usual = 0.0, median(known)
         for sweep, seen, factor in zip(anchor.sweeps, by_sweep, factors, strict=True):
             # Where several samples were to be expected and none came, another version of it ran.
@@ -263,6 +267,15 @@ def _estimate(anchor: Anchor, trips: dict[Loop, float | None]) -> dict[Loop, _Es
             len(route) - 1,
         )
     return found
+
+
+def _is_erratic(
+    route: Route, by_sweep: list[dict[Route, list[tuple[Mark, ...]]]], factors: list[float | None]
+) -> bool:
+    """Whether trip counts vary within sweeps, so that a few samples agree only by chance."""
+    pairs = zip((each.get(route, []) for each in by_sweep), factors, strict=True)
+    judged = [it for seen, it in pairs if len(seen) > 1 and not _resumes(seen[0])]
+    return judged.count(None) > _ERRATIC * len(judged)
 
 
 def _without_leaps(steps: list[float]) -> list[float]:
@@ -306,6 +319,12 @@ def _factor(
         if outer or not seen[0][1].is_linked:
             return inner / outer if outer else None
     counts = [each[0].position for each in seen]
+    # The stages of an FFT trade one loop's trips for the other's, and keep their product.
+    shapes = {(it[0].position.trips or 0, it[1].position.trips or 0) for it in seen}
+    product, *others = {inner * outer for inner, outer in shapes}
+    if len(route) > 2 and len(shapes) > 1 and product and not others:
+        around = _factor(route_of(seen[0][2:]), sweep, trips)
+        return around and product * around
     own = _usual_trips(counts) if any(each.trips for each in counts) else trips[route[0][0]]
     around = _factor(route_of(seen[0][1:]), sweep, trips)
     return own and around and own * around

@@ -56,6 +56,8 @@ class _Probe(NamedTuple):
     weight: float
     readings: list[tuple[int, bool, int | None]]
     counters: tuple[float | None, ...]
+    trips: float
+    pitches: list[int]
 
 
 class Sightings:
@@ -125,8 +127,10 @@ class Sightings:
             for depth, (mark, _, reading) in enumerate(levels[: 1 + is_short]):
                 if mark.call == first.call and (stands_for := weight * self._probing(mark.loop)):
                     found = [stream.read(reading) for stream in mark.loop.streams]
+                    pitches = [(it and reading(it)) or 0 for it in mark.loop.pitches]
+                    counters, trips = _counters(marks[depth:]), mark.position.trips or 0
                     probes.append(
-                        _Probe(row, mark.loop, stands_for, found, _counters(marks[depth:]))
+                        _Probe(row, mark.loop, stands_for, found, counters, trips, pitches)
                     )
         self._name(batch, probes)
 
@@ -266,9 +270,11 @@ class Sightings:
                     step,
                     probe.counters,
                     int(batch.samples.tid[probe.row]),
+                    abs(round(probe.trips * (step or 0))),
+                    abs(pitch),
                 )
-                for (at, is_exact, step), (subject, offset) in zip(
-                    probe.readings, named, strict=False
+                for (at, is_exact, step), pitch, (subject, offset) in zip(
+                    probe.readings, probe.pitches, named, strict=False
                 )
             ]
             probe.loop.probes.append((probe.weight, spots))

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 from types import SimpleNamespace
@@ -9,11 +10,13 @@ from types import SimpleNamespace
 import pytest
 
 from hpcprof.formats.columns.table import NONE
-from hpcprof.profiler.analysis.loops.arrays import _span
+from hpcprof.profiler.analysis.loops.arrays import _span, array_uses
 from hpcprof.profiler.analysis.loops.catalog import Spot
-from hpcprof.profiler.analysis.loops.progress import TOO_SHORT, measure_speeds
+from hpcprof.profiler.analysis.loops.progress import NO_TRIPS, SKIPPED, TOO_SHORT, measure_speeds
 from hpcprof.profiler.analysis.loops.sweeps import Mark, Sighting
 from hpcprof.unwind.access.nests.counting import Count
+from hpcprof.unwind.access.nests.streams import Motion, Stream, Touch
+from hpcprof.unwind.instructions.values import ZERO, Value
 
 PERIOD, TRIPS = 1_000_000, 100_000
 
@@ -24,7 +27,7 @@ class Loop:
     is_dealt: bool = False
     own_share = 1
     last_trips = ()
-    counters = SimpleNamespace(resumes=False)
+    counters = SimpleNamespace(resumes=False, is_always_entered=False)
 
 
 def simulated(sweep, share=1, jitter=0.0, counted=False, headroom=4, seed=0, step=None):
@@ -175,3 +178,53 @@ def test_bursts_of_short_sweeps_in_a_loop_with_calls_are_not_taken_for_slow_ones
         mark = Mark(loop, NONE, Count({0: done}, TRIPS - done, TRIPS), False)
         sightings.append(Sighting(n * PERIOD, PERIOD, 1, True, (mark,)))
     assert measure_speeds([sightings], lambda each: 2.4)[loop].iterations is None
+
+
+def nested(shapes, is_linked=True):
+    """The speeds of two loops with these trip counts, in one that takes 50 steps a period."""
+    generator, top = random.Random(0), Loop()
+    inner, sightings = Loop(middle := Loop(top)), []
+    for n in range(1, 1200):
+        if n % 4:  # sweeps of three samples
+            rows = Count({}, None, None)
+            trips = [rows._replace(trips=each) for each in generator.choice(shapes)]
+            marks = (
+                Mark(inner, NONE, trips[0], False),
+                Mark(middle, NONE, trips[1], is_linked),
+                Mark(top, NONE, Count({0: 50 * n}, None, None), True),
+            )
+            sightings.append(Sighting(n * PERIOD, PERIOD, 1, True, marks))
+    speeds = measure_speeds([sightings], lambda each: PERIOD / 100 * (each is top))
+    return speeds[inner], speeds[middle]
+
+
+def test_the_stages_of_an_fft_are_counted_by_the_product_of_their_trips():
+    inner, middle = nested([(1 << n, 128 >> n) for n in range(8)])
+    assert inner.iterations == pytest.approx(900 * 50 * 128)
+    assert (middle.iterations, middle.why_not) == (None, NO_TRIPS)
+
+
+def test_a_loop_of_fixed_length_that_may_be_skipped_says_so():
+    assert nested([(30, 40)], is_linked=False)[0].why_not == SKIPPED
+
+
+@pytest.mark.parametrize(
+    ("distance", "run", "pitch", "loaded"),
+    [
+        (2048, 0, 0, 32),  # the halves of an array
+        (64, 64, 128, 32),  # runs that take turns
+        (64, 48, 64, 16),  # the rows of a stencil
+        (64, 64, 64, 16),
+    ],
+)
+def test_only_streams_that_meet_count_once(distance, run, pitch, loaded):
+    touch = Touch(0, 0, 0, 0, 16, 1, True, False, False)
+    streams = [Stream(Motion.STEADY, ZERO, Value(16), ZERO, None, [touch])] * 2
+    probes = []
+    for n in range(16):
+        block = 1 + n % 2 << 20  # it is called with two arrays
+        starts = block + 128 * n, block + 128 * n + distance
+        probes.append((1, [Spot(0, at, True, block, 16, (), 0, run, pitch) for at in starts]))
+    loop = SimpleNamespace(streams=streams, probes=probes, hits={}, waits=Counter())
+    (use,) = array_uses(loop, {0: 1}, 64).values()
+    assert use.amounts["load_bytes"] == loaded

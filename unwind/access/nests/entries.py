@@ -4,6 +4,7 @@ Only then are its iterations those of the loop around, times its trip count.
 """
 
 import re
+from functools import cache
 
 from hpcprof.unwind.access.nests.evolution import Evolution, Origin
 from hpcprof.unwind.access.nests.forest import Cycle
@@ -11,6 +12,10 @@ from hpcprof.unwind.instructions.graph import reach
 from hpcprof.unwind.instructions.values import CONDITION, ZERO, Value, add
 
 _COMPARES_FLOATS = re.compile(r"v?u?comis|fcmp|xscmp")
+_COMPARES = re.compile(r"c?cmp")
+_TAKES_FLAGS = re.compile(r"set|cset")
+_COMBINES = re.compile(r"(test|tst|ands?|orr?|movzx) ")
+_DEEPEST_LOGIC = 24
 _ROOTS = Origin.LOAD, Origin.HEADER, Origin.INPUT
 
 
@@ -35,7 +40,7 @@ def is_entered(
         if block not in evolution.after:
             return True
         tested = evolution.comparison(block) or evolution.held(evolution.after[block], CONDITION)
-        if around and evolution.step(tested, around) is not None:
+        if around and _seldom_changes(evolution, tested, around):
             return True
         has_no_else = around and all(forest.always_runs(it, around) for it in skips)
         if allows_guards and has_no_else and _compares_floats(evolution, tested):
@@ -56,6 +61,33 @@ def is_entered(
         if not skips or (skips != onward and is_excused(block, skips)):
             sure.add(block)
     return top in sure
+
+
+def _seldom_changes(evolution: Evolution, tested: Value, loop: Cycle) -> bool:
+    """Whether a test only compares steady values, or joins such comparisons by `and` and `or`.
+
+    That is how a compiler checks for overlapping arrays, to choose between versions of a loop.
+    """
+
+    @cache
+    def is_verdict(value: Value, depth: int = 0) -> bool:
+        if evolution.step(value, loop) == ZERO:
+            return True
+        symbol = value.atom and evolution.symbol(value.atom)
+        if not symbol or symbol.origin is not Origin.RESULT or depth == _DEEPEST_LOGIC:
+            return False
+        text, inputs = evolution.code[symbol.instruction].text, symbol.inputs
+        if _TAKES_FLAGS.match(text):  # the rest of the register that it writes is never tested
+            flags = evolution.held(evolution.before[symbol.instruction], CONDITION)
+            return is_steady(flags) or is_verdict(flags, depth + 1)
+        if _COMPARES.match(text):
+            return all(is_steady(each) or is_verdict(each, depth + 1) for each in inputs)
+        return bool(_COMBINES.match(text)) and all(is_verdict(it, depth + 1) for it in inputs)
+
+    def is_steady(value: Value) -> bool:
+        return evolution.step(value, loop) is not None
+
+    return is_steady(tested) or is_verdict(tested)
 
 
 def _compares_floats(evolution: Evolution, flags: Value) -> bool:

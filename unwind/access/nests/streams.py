@@ -9,10 +9,11 @@ from hpcprof.unwind.access.nests.evolution import Access, Evolution, Origin, Sym
 from hpcprof.unwind.access.nests.forest import Cycle
 from hpcprof.unwind.access.nests.readings import Reading
 from hpcprof.unwind.instructions.arithmetic import arithmetic
-from hpcprof.unwind.instructions.values import ZERO, Kind, Value, add, atoms, of
+from hpcprof.unwind.instructions.values import ZERO, Kind, Value, add, atoms, of, offset
 
 _SELECT = re.compile(r"cmov|csel|isel")
 _DEEPEST_CHOICE = 4
+NEAR = 256  # bytes between accesses that are surely to neighbouring elements
 
 
 class Motion(IntEnum):
@@ -81,6 +82,31 @@ def find_streams(evolution: Evolution, loop: Cycle) -> list[Stream]:
             Stream(motion, address, step, base, _array(evolution, loop, address), touches)
         )
     return streams
+
+
+def split_distant(stream: Stream) -> list[Stream]:
+    """One register may serve several arrays, if they lie in one frame or among the globals."""
+    if stream.motion is not Motion.STEADY or not stream.step or stream.step.terms:
+        return [stream]
+    groups: list[list[Touch]] = []
+    for touch in sorted(stream.touches, key=lambda it: it.offset):
+        if not groups or touch.offset - groups[-1][-1].offset > max(
+            NEAR, abs(stream.step.constant)
+        ):
+            groups.append([])
+        groups[-1].append(touch)
+    parts = []
+    for group in groups:
+        by = min((it.offset for it in group), key=abs)
+        parts.append(
+            stream._replace(
+                address=offset(stream.address, by),
+                base=offset(stream.base, by),
+                array=(stream.array, by) if stream.array and by else stream.array,
+                touches=[it._replace(offset=it.offset - by) for it in group],
+            )
+        )
+    return parts
 
 
 def _array(evolution: Evolution, loop: Cycle, address: Value) -> object:
