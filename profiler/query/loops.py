@@ -146,7 +146,10 @@ class LoopNests:
         rate = float(np.average(table.rate[timed], weights=weights)) if len(timed) else None
         arrays = self._arrays(row, stored, seconds, rate)
         # The maths library sweeps no arrays.
-        is_seen = times["call_seconds"] - times["mathematics_seconds"] <= _MOST_IN_CALLS * seconds
+        unseen = times["call_seconds"] - times["mathematics_seconds"]
+        is_seen = unseen <= _MOST_IN_CALLS * (seconds - times["kernel_seconds"])
+        # The page faults of a callee such as memset may leave it no samples of its own.
+        is_seen &= bool(arrays) or not stored["calls"] > 0 or times["mathematics_seconds"] > 0
         moved, flops = known_bytes(arrays) if is_seen else None, known(stored["flops"])
         ceilings = ceilings_for(self._query.index, stored["run"], stored["threads"])
         return judged(

@@ -84,6 +84,21 @@ def test_a_nest_takes_its_callees_and_its_page_faults_and_weighs_runs_by_time():
     assert "no ceilings" in prose(sketch.view("loops"))
 
 
+@pytest.mark.parametrize(("in_callee", "has_array"), [(100, True), (0, False)])
+def test_page_faults_do_not_hide_that_a_callee_moves_the_bytes(in_callee, has_array):
+    sketch = Sketch()
+    (head,) = sketch.frames("clear:12")
+    row = sketch.builder.append("nests", head=head, frame=head, period=1, rate=1e6, calls=1)
+    if has_array:
+        sketch.builder.append("nest_arrays", nest=row, frame=head, pattern="unit", load_bytes=8)
+    sketch.builder.intern("nest_code", head=head, start=16 * 10, end=16 * 13)
+    sketch.sample("main:1 > clear:11", 10).sample("main:1 > clear:12 > f:90 > [kernel]", 900)
+    if in_callee:
+        sketch.sample("main:1 > clear:12 > f:90", in_callee)
+    (row,) = sketch.view("loops").rows
+    assert (row["iterations_per_second"], row["bytes_per_second"]) == (1e6, None)
+
+
 @pytest.mark.parametrize("nanoseconds", [2.5, None])
 def test_guessed_work_does_not_put_a_loop_at_the_cores_limit(nanoseconds):
     assert verdict(nanoseconds, CACHED, divides=2, is_guessed=True) == (Limit.UNKNOWN, None)
