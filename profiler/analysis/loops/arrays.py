@@ -50,7 +50,7 @@ class _Placed(NamedTuple):
 def array_uses(loop: Loop, frequencies: Mapping[int, float], line: int) -> dict[Key, Use]:
     """`frequencies` are by block, and `line` is the size of a cache line."""
     uses: dict[Key, Use] = defaultdict(Use)
-    probes = loop.probes or [(1.0, [_NOWHERE] * len(loop.streams))]
+    probes = _with_names(loop.probes) or [(1.0, [_NOWHERE] * len(loop.streams))]
     seen = [
         [*(spots[n] for _, spots in probes), *loop.hits.get(n, ())]
         for n in range(len(loop.streams))
@@ -84,6 +84,25 @@ def array_uses(loop: Loop, frequencies: Mapping[int, float], line: int) -> dict[
                 use.accesses[touch.instruction] += period
                 use.is_atomic |= touch.is_atomic
     return uses
+
+
+def _with_names(probes: list[tuple[float, list[Spot]]]) -> list[tuple[float, list[Spot]]]:
+    """Put an address that lay in no block into the one in which others of its stream lay.
+
+    A frame's variables are only looked up at instructions with many samples.
+    """
+    highest: dict[int, dict[int, Spot]] = defaultdict(dict)  # by stream and block
+    for n, spot in (each for _, spots in probes for each in enumerate(spots)):
+        if spot.block and spot.address >= highest[n].get(spot.block, spot).address:
+            highest[n][spot.block] = spot
+
+    def named(n: int, spot: Spot) -> Spot:
+        for other in highest[n].values() if spot.is_exact and not spot.block else ():
+            if other.block <= spot.address <= other.address + spot.run:
+                return spot._replace(object=other.object, block=other.block)
+        return spot
+
+    return [(weight, [named(*each) for each in enumerate(spots)]) for weight, spots in probes]
 
 
 def _span(spots: list[Spot]) -> int:

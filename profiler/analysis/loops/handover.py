@@ -38,7 +38,8 @@ def timed_by_neighbours(
     `paces` has the nanoseconds of the loops that may serve as clocks.
     """
     points: dict[tuple[Loop, object], list[tuple[float, float]]] = defaultdict(list)
-    for first, second in (pair for thread in threads for pair in pairwise(thread)):
+    pairs = ((n, *pair) for n, thread in enumerate(threads) for pair in pairwise(thread))
+    for number, first, second in pairs:
         if not second.follows or first.clock + second.period != second.clock:
             continue
         if first.in_kernel or second.in_kernel:
@@ -46,12 +47,18 @@ def timed_by_neighbours(
         way = tuple(tuple((it.loop, it.call) for it in each.marks) for each in (first, second))
         for timed, short, is_before in ((first, second, True), (second, first, False)):
             for clock in _apart(timed, short):
-                is_fine = paces.get(clock.loop, np.inf) < _COARSEST * second.period
-                if is_fine and (part := _part(clock, None, is_left=is_before)):
+                if not paces.get(clock.loop, np.inf) < _COARSEST * second.period:
+                    continue
+                part, origin = _part(clock, None, is_left=is_before), None
+                if not part and clock.position.counters:
+                    # A thread's sweeps start and end at the same counts, which only shift the line.
+                    which, at = min(clock.position.counters.items())
+                    part, origin = -at if is_before else at, (number, which)
+                if part:
                     rest = second.period - part * paces[clock.loop]
                     for mark in (it for it in _apart(short, timed) if it.loop in trips):
                         if own := _part(mark, trips[mark.loop], is_left=not is_before):
-                            points[mark.loop, (way, clock.loop)].append((own, rest))
+                            points[mark.loop, (way, clock.loop, origin)].append((own, rest))
                     break
     lines: dict[Loop, list[_Line]] = defaultdict(list)
     for (loop, _), seen in points.items():

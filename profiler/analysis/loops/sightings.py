@@ -31,7 +31,8 @@ _WINDOW_BITS = 26  # samples are kept or skipped 67 ms at a time, so that neighb
 _ALL_PROBED, _MORE_PROBED = 4, 40
 _SHORT_ROW = 16  # iterations
 _MOST_HITS = 48  # addresses kept of an access that is not steady
-_FRAMES = CALL_DEPTH + 7  # with up to six that the shim adds to a parallel region
+_FARTHER = 3  # frames beyond `CALL_DEPTH`, in which loops only lend their counters
+_FRAMES = CALL_DEPTH + _FARTHER + 7  # with up to six that the shim adds to a parallel region
 _MOST_LEVELS = 6
 _ON_TIME = 0.25  # of a period
 
@@ -181,7 +182,7 @@ class Sightings:
                     break
                 calls.append(_Call((binary, linked), bias, cfa))
             added = sum(is_shim(each.key[0].path) for each in calls)
-            found.append(calls[: CALL_DEPTH + 1 + added])
+            found.append(calls[: CALL_DEPTH + _FARTHER + 1 + added])
         return found
 
     def _places(self, stacks: list[list[_Call]]) -> dict[tuple[Binary, int], Place]:
@@ -201,12 +202,12 @@ class Sightings:
         self, batch: Batch, row: int, calls: list[_Call], places: dict[tuple[Binary, int], Place]
     ) -> Iterator[tuple[Mark, Place, Reading]]:
         """The sample's loops, from the innermost outwards and through its callers."""
-        deepest = max((n for n, call in enumerate(calls) if call.key in places), default=NONE)
-        if deepest == NONE:
+        depths = [n for n, call in enumerate(calls) if call.key in places]
+        if not depths or sum(not is_shim(it.key[0].path) for it in calls[: depths[0]]) > CALL_DEPTH:
             return
         frame, levels = Frame.sampled(batch.snapshots, row), 0
         is_linked = is_sole = False
-        for depth, call in enumerate(calls[: deepest + 1]):
+        for depth, call in enumerate(calls[: depths[-1] + 1]):
             if depth:
                 (binary, address), _, cfa = calls[depth - 1]
                 if not cfa or not (rule := binary.frame_rule(address)):

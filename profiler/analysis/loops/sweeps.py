@@ -205,12 +205,15 @@ def _compare(
     moved, is_vouched = iterations_between(first[0].position, second[0].position), False
     if any(a != b for a, b in zip(route_of(first), route_of(second), strict=False)):
         return -1, False
+    # A dynamic schedule's own loop has no counter, and its chunks make up one sweep.
+    witness = int(first[0].loop.is_dealt)
     for level, (before, after) in enumerate(zip(first[1:], second[1:], strict=False)):
         outer = iterations_between(before.position, after.position)
         if outer:
             return -1, False
-        # A dynamic schedule's own loop has no counter, and its chunks make up one sweep.
-        if level == first[0].loop.is_dealt:
+        if level == witness:
             is_sole = all(each.is_sole for each in second[1 : level + 2])
             is_vouched = outer == 0 and is_sole and after.loop in varies
+            # A loop that is always seen in its first iteration has only one, as over one block.
+            witness += outer == 0 == after.position.done and after.loop not in varies
     return moved, is_vouched

@@ -119,7 +119,7 @@ def test_the_gap_between_two_threads_copies_is_no_part_of_an_array(apart):
     assert _span(spots) == pytest.approx(48, rel=0.2)
 
 
-def after_a_long_loop(sweep, pause, jitter, seed=0):
+def after_a_long_loop(sweep, pause, jitter, seed=0, has_bound=True):
     """A short loop's measured speed over the truth. Up to `pause` periods precede a sweep."""
     generator, long, short, sightings, start = random.Random(seed), Loop(), Loop(), [], 0.0
     while start < 2500:
@@ -127,7 +127,10 @@ def after_a_long_loop(sweep, pause, jitter, seed=0):
             end = start + length * (1 + generator.gauss(0, jitter))
             for sample in range(math.ceil(start), math.ceil(end)) if loop else ():
                 done = int((sample - start) / (end - start) * TRIPS)
-                mark = Mark(loop, NONE, Count({0: done}, TRIPS - done, TRIPS), False)
+                count = Count({0: done}, TRIPS - done, TRIPS)
+                if loop is long and not has_bound:
+                    count = Count({0: 12345 + done}, None, None)
+                mark = Mark(loop, NONE, count, False)
                 sightings.append(Sighting(sample * PERIOD, PERIOD, 1, True, (mark,)))
             start = end
     speed = measure_speeds([sightings], lambda loop: 20 * (loop is long)).get(short)
@@ -136,15 +139,17 @@ def after_a_long_loop(sweep, pause, jitter, seed=0):
 
 
 @pytest.mark.parametrize("sweep", [0.2, 0.45, 0.8])
-def test_a_short_loop_is_timed_by_the_end_of_its_neighbour(sweep):
-    assert after_a_long_loop(sweep, pause=0.02, jitter=0.02) == pytest.approx(1, abs=0.05)
+@pytest.mark.parametrize("has_bound", [True, False])
+def test_a_short_loop_is_timed_by_the_end_of_its_neighbour(sweep, has_bound):
+    ratio = after_a_long_loop(sweep, pause=0.02, jitter=0.02, has_bound=has_bound)
+    assert ratio == pytest.approx(1, abs=0.05)
 
 
 def test_no_neighbour_gives_a_rate_that_is_far_out():
     generator = random.Random(2)
     for seed in range(40):
         sweep, pause = 10 ** generator.uniform(-1.5, 0), 10 ** generator.uniform(-2, 0.5)
-        ratio = after_a_long_loop(sweep, pause, generator.choice([0.02, 0.1]), seed)
+        ratio = after_a_long_loop(sweep, pause, generator.choice([0.02, 0.1]), seed, seed % 2)
         assert ratio is None or 0.8 < ratio < 1.25, (sweep, pause, seed)
 
 
@@ -228,3 +233,29 @@ def test_only_streams_that_meet_count_once(distance, run, pitch, loaded):
     loop = SimpleNamespace(streams=streams, probes=probes, hits={}, waits=Counter())
     (use,) = array_uses(loop, {0: 1}, 64).values()
     assert use.amounts["load_bytes"] == loaded
+
+
+@pytest.mark.parametrize(("sweep", "is_known"), [(1.5, True), (0.3, False)])
+def test_a_counter_vouches_through_a_loop_of_one_iteration(sweep, is_known):
+    loop, once, steps, sightings = Loop(), Loop(), Loop(), []
+    for n in range(1, 1500):
+        step, phase = divmod(n / (1.87 * sweep), 1)
+        if (done := int(phase * 1.87 * TRIPS)) < TRIPS:
+            marks = (
+                Mark(loop, NONE, Count({0: done}, None, None), False),
+                Mark(once, 1, Count({0: 0}, None, None, 0), True),
+                Mark(steps, 2, Count({0: step}, None, None), False),
+            )
+            sightings.append(Sighting(n * PERIOD, PERIOD, 1, True, marks))
+    found = measure_speeds([sightings], lambda each: 0)[loop].iterations
+    assert found == (pytest.approx(len(sightings) * TRIPS / sweep, rel=0.03) if is_known else None)
+
+
+def test_a_frames_array_keeps_its_name_at_instructions_with_few_samples():
+    touch = Touch(0, 0, 0, 0, 16, 1, True, False, False)
+    streams = [Stream(Motion.STEADY, ZERO, Value(16), ZERO, None, [touch])]
+    places = [(1, 0x1100, 0x1000), (1, 0x1200, 0x1000), (2, 0x1180, 0), (3, 0x9000, 0)]
+    probes = [(1, [Spot(subject, at, True, block, 16, ())]) for subject, at, block in places]
+    loop = SimpleNamespace(streams=streams, probes=probes, hits={}, waits=Counter())
+    uses = array_uses(loop, {0: 1}, 64)
+    assert {key.object: use.amounts["load_bytes"] for key, use in uses.items()} == {1: 12, 3: 4}
