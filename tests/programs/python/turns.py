@@ -90,7 +90,7 @@ def square(number):
 
 
 def interpreted():
-    for _ in turns():
+    for _ in turns(5):  # on full CPUs the recorder may look at the frames only ten times a second
         total = 0
         for number in range(2000):
             if number < 0:
