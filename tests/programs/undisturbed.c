@@ -263,7 +263,10 @@ static void grown_array(void)
 static void overrun(void)
 {
     volatile char *block = latest = malloc(20);
-    block[atoi("20")] ^= 1;
+    /* glibc searches back for its guard byte, which depends on the address: leave no copy of it. */
+    int end = atoi("20");
+    for (int at = 0; at <= end; at++)
+        block[at] = ~block[end];
     free(latest);
 }
 
