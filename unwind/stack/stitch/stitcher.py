@@ -36,7 +36,7 @@ Saved = tuple[int, int, int, bytes]  # a thread, a time, an address in its stack
 
 
 class _TruncationPoints:
-    """The last frames of one thread's truncated stacks.
+    """The distinct last frames of one thread's truncated stacks.
 
     A live stack matches if it has the copy's outer half, whose innermost frame is the anchor.
     """
@@ -48,18 +48,25 @@ class _TruncationPoints:
         firsts, lasts = stacks.start[rows], stacks.start[rows + 1] - 1
         self._trusted = snapshots.stack_words[rows] // 2
         middles = snapshots.stack_pointer[rows] + 8 * self._trusted.astype(np.uint64)
-        self._depth = lasts - firsts
+        depth = lasts - firsts
         self._anchor_depth = np.array(
             [
                 stacks.cfa[first:last].searchsorted(middle, "right")
                 for first, last, middle in zip(firsts, lasts, middles, strict=True)
             ]
         )
-        frames = firsts + np.array([self._anchor_depth, self._depth])
-        self._cfa = stacks.cfa[frames]
-        pcs = stacks.pc[frames].view(np.int64).tolist()
-        self._function = np.array([[cache.function[pc] for pc in row] for row in pcs], np.uint64)
-        realigned = [[cache.caller_steps[pc].kind == REALIGNED for pc in row] for row in pcs]
+        frames = firsts + np.array([self._anchor_depth, depth])
+        self._anchor_cfa = stacks.cfa[frames[0]]
+        # Thousands of samples share a few points, so each is looked for once.
+        cfas, pcs = stacks.cfa[frames].view(np.int64), stacks.pc[frames].view(np.int64)
+        numbers: dict[tuple[int, ...], int] = {}
+        keys = zip(*np.vstack((cfas, pcs, depth - self._anchor_depth)).tolist(), strict=True)
+        self.of_row = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        points = np.array(list(numbers), np.int64).T
+        self._cfa, self._distance = points[:2].astype(np.uint64), points[4]
+        both = points[2:4].tolist()
+        self._function = np.array([[cache.function[pc] for pc in row] for row in both], np.uint64)
+        realigned = [[cache.caller_steps[pc].kind == REALIGNED for pc in row] for row in both]
         self._slack = np.array(realigned, np.uint64) * np.uint64(_REALIGNMENT)
         users = defaultdict(set)
         for cfa, function in zip(self._cfa[1].tolist(), self._function[1].tolist(), strict=True):
@@ -69,14 +76,13 @@ class _TruncationPoints:
     def find(self, live: LiveStack) -> Indices:
         """Each truncation point's frame in a live stack, or -1."""
         anchor, point = live.find(self._cfa, self._function, self._slack)
-        is_same_chain = (anchor >= 0) & (point - anchor == self._depth - self._anchor_depth)
-        return np.where(is_same_chain, point, -1)
+        return np.where((anchor >= 0) & (point - anchor == self._distance), point, -1)
 
     def matches(self, polls: list[Poll]) -> tuple[Indices, Indices]:
         """By poll and truncation point: its frame or -1, and the hash of its callers."""
         found = {live: self.find(live) for live in {poll.live for poll in polls}}
         hashes = {live: live.callers_hash.view(np.int64)[at] for live, at in found.items()}
-        shape = (len(polls), len(self.rows))
+        shape = (len(polls), len(self._distance))
         return (
             np.array([found[poll.live] for poll in polls], np.int64).reshape(shape),
             np.array([hashes[poll.live] for poll in polls], np.int64).reshape(shape),
@@ -85,7 +91,11 @@ class _TruncationPoints:
     def probes(self, among: Mask, read: ReadLive) -> list[Probe]:
         """Probes from the latest sample (likeliest to be live), the deepest and the middle one."""
         indices = np.flatnonzero(among)
-        chosen = (indices[-1], indices[self._cfa[0, indices].argmin()], indices[len(indices) // 2])
+        chosen = (
+            indices[-1],
+            indices[self._anchor_cfa[indices].argmin()],
+            indices[len(indices) // 2],
+        )
         return [self._probe(index, read) for index in dict.fromkeys(chosen)]
 
     def _probe(self, index: int, read: ReadLive) -> Probe:
@@ -121,7 +131,7 @@ class Stitcher:
         tails = from_neighbours(threads, stacks, truncated)
         truncated = truncated[~np.isin(truncated, list(tails))]
         by_thread = {}
-        for thread in np.unique(threads[truncated]).tolist():
+        for thread in sorted(set(threads[truncated].tolist())):
             rows = truncated[threads[truncated] == thread]
             is_known = read_live or thread in self._saved
             if is_known and len(rows) > _NEGLIGIBLE_SHARE * np.count_nonzero(threads == thread):
@@ -187,7 +197,7 @@ class Stitcher:
         read_live: ReadThread,
     ) -> bool:
         """Poll once and add to `matches`. False if no more polls are needed or the thread ended."""
-        unproved = matches < _LONGEST_PROOF
+        unproved = matches[points.of_row] < _LONGEST_PROOF
         if unproved.mean() <= _NEGLIGIBLE_SHARE:
             return False
         probes = points.probes(unproved, partial(read_live, thread))
@@ -211,25 +221,31 @@ def _from_polls(points: _TruncationPoints, times: Indices, polls: list[Poll]) ->
     if not polls:
         return {}
     frames, callers_hash = points.matches(polls)
-    matched, columns = frames >= 0, np.arange(len(times))
-    count = matched.sum(axis=0)
+    matched, columns = frames >= 0, np.arange(frames.shape[1])
     order = np.argsort(~matched, axis=0, kind="stable")  # each point's matches come first
     callers_hash, is_valid = callers_hash[order, columns], matched[order, columns]
     run = np.cumsum(
         (np.diff(callers_hash, axis=0, prepend=callers_hash[:1]) != 0) & is_valid, axis=0
     )
-    when = np.array([poll.time for poll in polls])[order]
-    earlier = (is_valid & (when <= times)).sum(axis=0)
+    numbers = run + columns * len(polls)  # of the runs, ascending from each point to the next
+    ascending = numbers.T[is_valid.T]
+    polled = np.array([poll.time for poll in polls])
+    when, so_far = polled[order], np.insert(np.cumsum(matched, axis=0), 0, 0, axis=0)
+    # From here on, each array has an entry for each sample.
+    point = points.of_row
+    earlier, count = so_far[polled.searchsorted(times, "right"), point], so_far[-1, point]
     before, after = np.clip([earlier - 1, earlier], 0, np.maximum(count - 1, 0))
-    in_run = (run == run[before, columns]) & is_valid
-    length, first, changes = in_run.sum(axis=0), in_run.argmax(axis=0), run[-1]
-    duration = when[first + np.maximum(length - 1, 0), columns] - when[first, columns]
-    unseen = abs(when[before, columns] - times) + abs(when[after, columns] - times)
-    is_proved = in_run[after, columns] & (length >= np.minimum(2 + 3 * changes, _LONGEST_PROOF))
+    own, changes = numbers[before, point], run[-1, point]
+    base, start, end = ascending.searchsorted([point * len(polls), own, own + 1])
+    first, length = start - base, end - start
+    duration = when[first + np.maximum(length - 1, 0), point] - when[first, point]
+    unseen = abs(when[before, point] - times) + abs(when[after, point] - times)
+    is_proved = numbers[after, point] == own
+    is_proved &= length >= np.minimum(2 + 3 * changes, _LONGEST_PROOF)
     is_proved &= (changes == 0) | (2 * unseen <= duration)
     tails = {}
     for index in np.flatnonzero(is_proved).tolist():
-        poll = order[before[index], index]
-        live, beyond = polls[poll].live, frames[poll, index] + 1
+        poll = order[before[index], point[index]]
+        live, beyond = polls[poll].live, frames[poll, point[index]] + 1
         tails[int(points.rows[index])] = live.pc[beyond:], live.cfa[beyond:]
     return tails
