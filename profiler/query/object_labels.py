@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, remap
+from hpcprof.formats.columns.grouping import distinct, group_rows, remap
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.model import Profile
 from hpcprof.formats.profile.schema import ROOT, Role
@@ -122,7 +122,7 @@ class ObjectLabels:
         if len(rows) == 1:
             return [(int(rows[0]), stem)]
         callers, order = self._differing_callers(rows)
-        places = {frame: self._code.place(frame) for frame in np.unique(callers).tolist()}
+        places = {frame: self._code.place(frame) for frame in distinct(callers).tolist()}
         chains = [
             tuple(
                 _WORKER if self._starts_worker(frame, row) else str(places[frame])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.model import Profile
 from hpcprof.profiler.query.activity import Kind
@@ -37,7 +37,7 @@ def lifetimes(profile: Profile) -> Array:
 def calls_mpi(query: Query) -> Array:
     """By thread: whether its process was ever seen in a call of the MPI standard."""
     profile, activity = query.profile, query.activity
-    calls = np.unique(activity.call[activity.kind == Kind.MPI]).tolist()
+    calls = distinct(activity.call[activity.kind == Kind.MPI]).tolist()
     is_standard = np.isin(activity.call, [call for call in calls if activity.call_name(call)])
     processes = group_rows(profile.threads.run, profile.threads.pid)[1]
     seen = [each.thread[is_standard[each.context]] for each in (profile.sleeps, profile.sums)]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcprof.formats.columns.grouping import group_rows, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, sum_by
 from hpcprof.formats.errors import InputError
 from hpcprof.formats.profile.builder import ProfileBuilder
 from hpcprof.formats.profile.file import ProfileWriter, read_profile
@@ -165,10 +165,11 @@ def test_a_merged_object_has_its_largest_size():
 def test_grouping_agrees_with_a_dictionary(rows):
     columns = np.array(rows, np.int64).reshape(-1, 3).T
     members, groups = group_rows(*columns)
-    distinct = [rows[member] for member in members]
-    assert distinct == sorted(set(rows))
+    keys = [rows[member] for member in members]
+    assert keys == sorted(set(rows))
+    assert distinct(columns[0], columns[1:]).tolist() == sorted(set().union(*rows))
     assert sum_by(groups, np.ones(len(rows), int), len(members)).tolist() == [
-        rows.count(row) for row in distinct
+        rows.count(row) for row in keys
     ]
 
 

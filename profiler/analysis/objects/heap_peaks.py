@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcprof.formats.columns.grouping import distinct
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.builder import ProfileBuilder
 from hpcprof.profiler.analysis.heap.heap import Heap
@@ -106,7 +107,7 @@ class HeapPeaks:
         is_known = holdings.first_seen <= now
         self._unnamed = int(held.peak_bytes[~is_known].sum())
         weights = np.stack((held.peak_bytes, held.bytes, untouched)) * is_known
-        chosen = np.unique(np.argsort(-weights, axis=1)[:, :_LISTED])
+        chosen = distinct(np.argsort(-weights, axis=1)[:, :_LISTED])
         chosen = chosen[weights[:, chosen].any(axis=0)]
         ids = holdings.contexts[chosen].tolist()
         self._contexts.name(ids)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import remap
+from hpcprof.formats.columns.grouping import distinct, remap
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.schema import ROOT
 from hpcprof.profiler.presentation.names import without_region
@@ -128,13 +128,13 @@ def _object_keys(query: Query, path_of_context: Array) -> dict[int, tuple[Hashab
     """For each sampled object, keys to match it by, most reliable first; some may be None."""
     profile, code = query.profile, query.code
     table = profile.objects
-    rows = np.unique(query.sums.object[query.sums.object != NONE]).tolist()
+    rows = distinct(query.sums.object[query.sums.object != NONE]).tolist()
     wanted = set(path_of_context[np.maximum(table.context[rows], ROOT)].tolist())
 
     # Allocations on one path of functions keep their order when lines move. Those that were not
     # sampled count too, or curing one object would give its place to the next.
     siblings: dict[int, list[int]] = defaultdict(list)
-    for context in np.union1d(table.context, profile.allocations.context).tolist():
+    for context in distinct(table.context, profile.allocations.context).tolist():
         if context > ROOT and path_of_context[context] in wanted:
             siblings[int(path_of_context[context])].append(context)
     places = {}

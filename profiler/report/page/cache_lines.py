@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, lookup, rows_by_value
+from hpcprof.formats.columns.grouping import distinct, group_rows, lookup, rows_by_value
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.schema import Access, Step
 from hpcprof.profiler.query.accesses import Touches, TouchIndex
@@ -23,7 +23,7 @@ def shared_lines(query: Query) -> dict[int, list[dict[str, Any]]]:
     """By row of the profile's objects, in the busiest process. The hottest line is first."""
     profile, index, size = query.profile, TouchIndex(query), query.index.line_size
     rows = np.flatnonzero((query.sums.object != NONE) & (query.samples > 0))
-    if len(np.unique(query.sums.thread[rows])) < 2 or has_too_many_samples(profile):
+    if len(distinct(query.sums.thread[rows])) < 2 or has_too_many_samples(profile):
         return {}
     touches = index.of_sums(query.rows[rows], index.busiest_process(rows))
     members, lines = group_rows(touches.address // size)

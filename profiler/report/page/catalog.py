@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import remap
+from hpcprof.formats.columns.grouping import distinct, remap
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.schema import Role, Sources
 from hpcprof.profiler.presentation.names import bare, fold, shorten
@@ -30,7 +30,7 @@ def catalog(query: Query, cube: Cube) -> dict[str, Any]:
     profile, code, nodes = query.profile, query.code, cube.nodes
     sites = remap(profile.objects.site[cube.objects], code.line_of_frame)
     # A line is identified by a frame. Renumber those that the page uses from 0.
-    lines = np.unique(np.concatenate((nodes.call, cube.places["line"], sites)))
+    lines = distinct(nodes.call, cube.places["line"], sites)
     lines = lines[lines != NONE]
     numbers = np.full(len(profile.frames), NONE)
     numbers[lines] = np.arange(len(lines))
@@ -69,7 +69,7 @@ def catalog(query: Query, cube: Cube) -> dict[str, Any]:
 def _functions(query: Query, used: Array) -> dict[str, Any]:
     names = query.profile.functions.name
     brief, full = [""] * len(names), [""] * len(names)
-    for row in np.unique(used[used >= 0]).tolist():
+    for row in distinct(used[used >= 0]).tolist():
         brief[row] = shown(bare(names[row]))
         full[row] = "" if brief[row] == names[row] else shown(names[row])
     return {

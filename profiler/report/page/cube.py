@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, remap, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, remap, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.profiler.presentation import figures
 from hpcprof.profiler.query.call_tree import call_tree
@@ -53,7 +53,7 @@ class Cube:
         profile = query.profile
         weights = selected.weigh(sums.context, len(profile.contexts))
         self.nodes = fold_contexts(query, selected.tree, weights, detail.contexts)
-        self.lanes = fold_threads(profile, np.unique(sums.thread), detail.lanes)
+        self.lanes = fold_threads(profile, distinct(sums.thread), detail.lanes)
 
         # The objects beyond the limit share the number after the last.
         weights = selected.weigh(sums.object, len(profile.objects))

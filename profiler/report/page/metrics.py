@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from hpcprof.formats.columns.grouping import distinct
 from hpcprof.formats.columns.table import NONE
 from hpcprof.profiler.presentation.names import fold
 from hpcprof.profiler.presentation.report import Report, Row
@@ -20,7 +19,7 @@ _REMARKED_OBJECTS = 200
 def describe_metrics(query: Query) -> list[dict[str, Any]]:
     """Describe every event that has samples, the query's own first."""
     profile = query.profile
-    others = sorted(set(np.unique(profile.sums.event).tolist()) - {query.event})
+    others = sorted(set(distinct(profile.sums.event).tolist()) - {query.event})
     return [_describe(query, event) for event in (query.event, *others)]
 
 

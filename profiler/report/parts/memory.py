@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.schema import Access
 from hpcprof.profiler.presentation.report import Column, Row
@@ -135,7 +135,7 @@ class MemorySamples:
         first, past = (tree.first, tree.past) if tree else (np.arange(count), np.arange(count) + 1)
         first_chosen, past_chosen = first[chosen], past[chosen]
         # Sort the samples only by the chosen range that they fall in: few keys sort quickly.
-        borders = np.unique(np.concatenate(([0, count], first_chosen, past_chosen)))
+        borders = distinct([0, count], first_chosen, past_chosen)
         span_of_group = np.append(np.searchsorted(borders, first, "right") - 1, NONE)
         span_of_sum = np.full(len(profile.sums), NONE, np.min_scalar_type(-len(borders)))
         span_of_sum[self._query.rows[self.rows]] = span_of_group[groups]

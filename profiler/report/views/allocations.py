@@ -6,7 +6,7 @@ from itertools import pairwise, zip_longest
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, remap, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, remap, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.profiler.presentation import figures
 from hpcprof.profiler.presentation.names import bare
@@ -126,7 +126,7 @@ def _by_line(
         known[_ranked(sums[key][known], None, lambda line: [places[line]])]
         for key in ("bytes", "blocks")
     )
-    leaders = np.union1d(by_bytes[:_LINES_SHOWN], by_blocks[:1])
+    leaders = distinct(by_bytes[:_LINES_SHOWN], by_blocks[:1])
     chosen = by_bytes[np.isin(by_bytes, leaders)] if options.limit else by_bytes
     if options.condensed and (sums["contexts"][chosen] == 1).all():
         chosen = chosen[:0]

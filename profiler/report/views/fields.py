@@ -5,7 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, lookup, remap, rows_by_value, sum_by
+from hpcprof.formats.columns.grouping import (
+    distinct,
+    group_rows,
+    lookup,
+    remap,
+    rows_by_value,
+    sum_by,
+)
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.profiler.presentation import figures
 from hpcprof.profiler.presentation.report import Column, FinePrint, Report, Row, or_blank
@@ -27,7 +34,7 @@ def build(query: Query, options: Options) -> Report:
     profile, sums = query.profile, query.sums
     types = remap(sums.field, profile.fields.type)
     # An object's samples at no known member go with the type that has most of its others.
-    typed = np.unique(sums.object[(types != NONE) & (sums.object != NONE)])
+    typed = distinct(sums.object[(types != NONE) & (sums.object != NONE)])
     main_type = np.full(len(profile.objects) + 1, NONE)
     main_type[typed] = [kind for kind, _ in query.heaviest(sums.object, typed, types)]
     types = np.where(types == NONE, main_type[sums.object], types)
@@ -120,9 +127,9 @@ def _listed(query: Query, options: Options, of_type: Array, sampled: Array) -> A
     fields = query.profile.fields
     is_named = query.profile.types.name[fields.type[of_type[0]]]
     is_whole = is_named and (options.limit is None or len(of_type) <= _LONGEST_LISTING)
-    listed = of_type if is_whole else np.unique(sampled[sampled != NONE])
+    listed = of_type if is_whole else distinct(sampled[sampled != NONE])
     listed = listed[np.argsort(fields.offset[listed], kind="stable")]
-    return np.append(listed, np.unique(sampled[sampled == NONE]))
+    return np.append(listed, distinct(sampled[sampled == NONE]))
 
 
 def _describe(query: Query, field: int, kind: int, line_size: int) -> Row:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.schema import Access
 from hpcprof.profiler.presentation.report import Column, FinePrint, Report, Row, or_blank
@@ -72,7 +72,7 @@ def build(query: Query, options: Options) -> Report:
         ]
     rows, omitted = _rows(query, options, accesses, subjects, describe)
     overall, _ = _rows(query, Options(), accesses, np.zeros(len(sums), np.int64), lambda _: {})
-    events = ", ".join(query.profile.events.name[np.unique(sums.event)])
+    events = ", ".join(query.profile.events.name[distinct(sums.event)])
     notes: list[str] = [
         FinePrint(
             f"Shares are of the loads, or of the stores, that {events} sampled, each scaled by its "

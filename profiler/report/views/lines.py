@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, remap, rows_by_value, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, remap, rows_by_value, sum_by
 from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.profile.schema import Role
 from hpcprof.profiler.code.source_text import source_text
@@ -64,7 +64,7 @@ def build(query: Query, options: Options) -> Report:
     # Lines without instructions share one extra group, which has no samples.
     shown[shown == NONE] = len(members)
     tally = np.vstack((tally, np.zeros_like(tally, shape=(1, tally.shape[1]))))
-    sampled = np.unique(shown[tally[shown].any(axis=1)])
+    sampled = distinct(shown[tally[shown].any(axis=1)])
     hottest = query.heaviest(groups, sampled, query.access_lines)
     frame_of = {line: frame for line, (frame, _) in zip(sampled.tolist(), hottest, strict=True)}
     main = dict(zip(sampled.tolist(), main_objects(query, groups, sampled), strict=True))

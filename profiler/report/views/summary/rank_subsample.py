@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows
+from hpcprof.formats.columns.grouping import distinct, group_rows
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.merge import add_up, moved_samples
 from hpcprof.formats.profile.model import Profile
@@ -31,7 +31,7 @@ def subsample(query: Query, members: Members) -> Subsample:
     if len(query.sums) <= MOST_SUMS or count <= _RANKS_STUDIED or query.selection.thread:
         return Subsample(query, query, members)
     slowest = balance(query, members).values[:, 0].argmax()
-    chosen = np.union1d(np.linspace(0, count - 1, _RANKS_STUDIED).astype(int), [slowest])
+    chosen = distinct(np.linspace(0, count - 1, _RANKS_STUDIED).astype(int), [slowest])
     note = (
         f"Findings are of {len(chosen)} {members.noun}s, the slowest among them; "
         "--view findings looks at all."
