@@ -1,8 +1,10 @@
 """What each cure gains, against the range that its finding states for the whole run.
 
-A gain is the ratio of the least wall times, without the profiler. The programs are the examples,
-those of programs/twins.cpp, and real ones: some of the corpus, Debian's own binaries, and NumPy.
-CURES_ONLY is a pattern for their names.
+A gain is the ratio of the least wall times, without the profiler. Memory is touched and freed before
+every run of either twin, and before the recording: see `harness.warm_memory`.
+
+The programs are the examples, those of programs/twins.cpp, and real ones: some of the corpus,
+Debian's own binaries, and NumPy. CURES_ONLY is a pattern for their names.
 The two NUMA faults are left out, since they cost nothing on a single node.
 """
 
@@ -54,6 +56,7 @@ NUMPY = {
     "leapfrog": "bandwidth-bound",
 }
 ROUNDS = 2
+WARMED_MEBIBYTES = 1500  # more than any of the programs takes
 
 
 def twins(fault):
@@ -107,19 +110,21 @@ def cases():
         yield f"{name}, from -O0", "scalar-loop", functools.partial(unoptimized, name)
 
 
+def seconds(*command):
+    harness.warm_memory(WARMED_MEBIBYTES)
+    return harness.run(*command, environment=ENVIRONMENT).seconds
+
+
 def findings(*command):
     path = harness.SCRATCH / "findings.hpcprof"
     path.unlink(missing_ok=True)
-    harness.run(harness.HPCPROF, "record", "-o", path, *command, environment=ENVIRONMENT)
+    seconds(harness.HPCPROF, "record", "-o", path, *command)
     return build_view("findings", open_profile(str(path), None)).rows
 
 
 def least_seconds(*commands):
     """The commands take turns, so that drift hits all alike."""
-    rounds = [
-        [harness.run(*each, environment=ENVIRONMENT).seconds for each in commands]
-        for _ in range(ROUNDS)
-    ]
+    rounds = [[seconds(*each) for each in commands] for _ in range(ROUNDS)]
     return [min(each) for each in zip(*rounds, strict=True)]
 
 

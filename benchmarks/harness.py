@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 PROGRAMS = Path(__file__).parent / "programs"
 HPCPROF = str(Path(sys.executable).with_name("hpcprof-py"))
 ROUNDS = int(os.environ.get("BENCHMARK_ROUNDS", "3"))
@@ -50,6 +52,15 @@ def run(*command, environment=None):
             errors.seek(0)
             raise subprocess.CalledProcessError(process.returncode, command, stderr=errors.read())
     return Cost(seconds, usage.ru_maxrss / 1024)
+
+
+def warm_memory(mebibytes):
+    """Touch and free so much, for the next program to take.
+
+    A virtual machine may hand its free pages to its host, and their first touch is then many times
+    slower. Which run gets such pages depends on what ran before it, and not on the program.
+    """
+    np.ones(mebibytes << 20, np.uint8)
 
 
 def medians(rounds=ROUNDS, **contenders):

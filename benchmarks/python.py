@@ -16,14 +16,13 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
+from benchmarks import harness
 from benchmarks.harness import HPCPROF, PROGRAMS, ROUNDS, SCRATCH, heading, medians, row, run
 from tests.support import EXAMPLES
 
 WORKLOADS = "large_arrays small_arrays sparse_solver pure_python example"
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
-WARMED_BYTES = 400 << 20
+WARMED_MEBIBYTES = 400
 
 
 def environment():
@@ -50,7 +49,7 @@ def tools(python):
 
 def own_seconds(command, workload):
     (result := SCRATCH / "seconds").unlink(missing_ok=True)
-    np.ones(WARMED_BYTES, np.uint8)
+    harness.warm_memory(WARMED_MEBIBYTES)
     try:
         run(*command(PROGRAMS / "workloads.py", workload, result), environment=ONE_THREAD)
     except subprocess.CalledProcessError:
