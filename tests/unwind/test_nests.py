@@ -272,6 +272,20 @@ def test_a_running_index_does_not_count_rows_that_a_mask_skips(build, tmp_path, 
     assert Counters(evolution, row).resumes is resumes
 
 
+@pytest.mark.parametrize(("otherwise", "resumes"), [("", True), ("addsd xmm1, xmm0;", False)])
+def test_a_copy_of_the_latch_is_no_else(build, tmp_path, otherwise, resumes):
+    latch = "inc rbx; cmp rbx, rsi; jne 1b; ret"
+    evolution = assembled(
+        build,
+        tmp_path,
+        "1: mov rax, [rdi + rbx*8]; ucomisd xmm0, [rbp + rax*8]; jp 4f; je 3f;"
+        "4: mov rdx, [rdi + rbx*8 + 8];"
+        f"2: inc rax; cmp rax, rdx; jne 2b; {latch}; 3: {otherwise} {latch}",
+    )
+    _, row = evolution.carried
+    assert Counters(evolution, row).resumes is resumes
+
+
 @pytest.mark.parametrize(
     ("advance", "motion"),
     [

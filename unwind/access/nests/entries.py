@@ -7,7 +7,7 @@ import re
 from functools import cache
 
 from hpcprof.unwind.access.nests.evolution import Evolution, Origin
-from hpcprof.unwind.access.nests.forest import Cycle
+from hpcprof.unwind.access.nests.forest import Cycle, Forest
 from hpcprof.unwind.instructions.graph import reach
 from hpcprof.unwind.instructions.values import CONDITION, ZERO, Value, add
 
@@ -16,6 +16,7 @@ _COMPARES = re.compile(r"c?cmp")
 _TAKES_FLAGS = re.compile(r"set|cset")
 _COMBINES = re.compile(r"(test|tst|ands?|orr?|movzx) ")
 _DEEPEST_LOGIC = 24
+_LONGEST_BARE_LATCH = 3  # instructions: a step, a comparison and a branch
 _ROOTS = Origin.LOAD, Origin.HEADER, Origin.INPUT
 
 
@@ -42,7 +43,7 @@ def is_entered(
         tested = evolution.comparison(block) or evolution.held(evolution.after[block], CONDITION)
         if around and _seldom_changes(evolution, tested, around):
             return True
-        has_no_else = around and all(forest.always_runs(it, around) for it in skips)
+        has_no_else = around and all(_only_goes_on(forest, it, around) for it in skips)
         if allows_guards and has_no_else and _compares_floats(evolution, tested):
             return True
         return roots(tested) <= counted
@@ -61,6 +62,12 @@ def is_entered(
         if not skips or (skips != onward and is_excused(block, skips)):
             sure.add(block)
     return top in sure
+
+
+def _only_goes_on(forest: Forest, block: int, loop: Cycle) -> bool:
+    """Whether a skip to this block runs no `else`. A compiler may give it a copy of the latch."""
+    is_copy = block in loop.latches and len(forest.spans[block]) <= _LONGEST_BARE_LATCH
+    return is_copy or forest.always_runs(block, loop)
 
 
 def _seldom_changes(evolution: Evolution, tested: Value, loop: Cycle) -> bool:
