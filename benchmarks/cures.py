@@ -1,7 +1,7 @@
 """What each cure gains, against the range that its finding states for the whole run.
 
-A gain is the ratio of the least wall times, without the profiler. Memory is touched and freed before
-every run of either twin, and before the recording: see `harness.warm_memory`.
+A gain is the ratio of the least wall times, without the profiler. Memory is touched and freed
+before every run of either twin, and before the recording: see `harness.warm_memory`.
 
 The programs are the examples, those of programs/twins.cpp, and real ones: some of the corpus,
 Debian's own binaries, and NumPy. CURES_ONLY is a pattern for their names.
@@ -50,7 +50,7 @@ INSTALLED = {  # Debian's own binaries, cured by huge pages
     "perl": ("random-access", "perl -e $h{$_}=1for(1..2000000)"),
 }
 NUMPY = {
-    "jacobi": "needless-copy",
+    "jacobi": "allocation-churn",
     "columns": "stride",
     "lookups": "random-access",
     "leapfrog": "bandwidth-bound",

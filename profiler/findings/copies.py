@@ -118,6 +118,7 @@ def _copies(evidence: Evidence) -> Iterator[Finding]:
     copying = (evidence.contexts_under(_COPIES) | in_container)[contexts]
     for nest in evidence.nests:
         copying[nest.rows] |= _only_moves(nest.loop)
+    copying &= ~evidence.contexts_under(python.BUFFERS_OPERANDS)[contexts]
     chosen = np.flatnonzero(is_busy[lines] & query.activity.is_work[contexts])
     object_lines = remap(evidence.profile.objects.site, code.line_of_frame)
     for line, own in rows_by_value(lines[chosen]):

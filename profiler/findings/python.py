@@ -16,6 +16,8 @@ ARRAY_COPY = (
     "At {at}, use a view in place of the copy (asarray, astype(copy=False), ravel), or write the "
     "result where it belongs with out=.",
 )
+# NumPy copies slices through small buffers of its own, whatever becomes of the result.
+BUFFERS_OPERANDS = re.compile(r"npyiter_copy_(to|from)_buffers")
 _BLOCKED_REDUCTION = re.compile(r"\w+_pairwise_sum")
 _IN_PLACE = (
     "Make the array once, ahead of the loop, and compute into it at {at}: with out=, as in "

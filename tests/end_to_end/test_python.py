@@ -189,6 +189,7 @@ def test_a_copy_deep_in_a_library_is_not_blamed_on_the_script(record):
     (cure,) = (row["cure"] for row in found if row["kind"] == "needless-copy")
     assert f"copying.py:{line_of(script, '# asks')}" in cure
     assert f"copying.py:{line_of(script, '# library')}" not in cure
+    assert f"copying.py:{line_of(script, '# buffered')}" not in cure
 
 
 def test_tensors_have_names_and_their_teams_have_python_callers(build, record):
