@@ -80,9 +80,15 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _is_sparse_product(loop: LoopNest) -> bool:
-    """Whether it adds up what it gathers from one vector. A mesh's loops gather from many."""
-    gathered = [it for it in loop.arrays if it.pattern is Pattern.INDIRECT and not it.stores]
-    return len(gathered) == 1 and loop.chain is not None and loop.chain.kind == "reduction"
+    """Whether it adds up one gathered element for each index. A mesh's loops gather many.
+
+    The objects do not tell, since one loop may serve several vectors and levels of a grid.
+    """
+    gathered, streamed = (
+        sum(it.loads for it in loop.arrays if it.pattern is pattern)
+        for pattern in (Pattern.INDIRECT, Pattern.UNIT)
+    )
+    return 0 < gathered <= streamed and loop.chain is not None and loop.chain.kind == "reduction"
 
 
 def _saving(nest: Nest) -> Saving:

@@ -1,7 +1,7 @@
 """What a loop would save once cured, from the time that an iteration needs of each resource.
 
 At best the resources overlap, and the slowest sets the time, as in the roofline model. At worst
-their times add up.
+the time for memory adds to that in the core, where a chain still overlaps the other instructions.
 """
 
 from collections.abc import Callable, Collection
@@ -67,17 +67,31 @@ def iteration_seconds(nest: LoopNest) -> float | None:
     return own_seconds(nest) / nest.seconds / nest.iterations_per_second
 
 
-def saving(nest: LoopNest, cured: Needs, stalls: tuple[float, float] = (0, 0)) -> Saving:
-    """Without a measured speed, an iteration takes its needs, or the range in `stalls` if more."""
-    present = present_needs(nest).values()
-    fastest, slowest = max(*present, stalls[0]), max(sum(present), stalls[1])
+def saving(
+    nest: LoopNest,
+    cured: Needs,
+    stalls: tuple[float, float] = (0, 0),
+    may_halve: Limit | None = None,
+) -> Saving:
+    """Without a measured speed, an iteration takes its needs, or the range in `stalls` if more.
+
+    `may_halve` is a need that the compiler may halve once more, though the cure does not ask it to.
+    """
+    present = present_needs(nest)
+    fastest, slowest = max(*present.values(), stalls[0]), max(_at_worst(present), stalls[1])
     if measured := iteration_seconds(nest):
         fastest = slowest = measured
     # The model may overrate a need, but none can exceed the time that an iteration takes now.
-    left = [min(seconds, slowest) for seconds in cured.values()]
+    left = {limit: min(seconds, slowest) for limit, seconds in cured.items()}
+    at_best = max(it / 2 if limit is may_halve else it for limit, it in left.items())
     return Saving.of(
-        own_seconds(nest), 1 - sum(left) * _MARGIN / fastest, 1 - max(left) / _MARGIN / slowest
+        own_seconds(nest), 1 - _at_worst(left) * _MARGIN / fastest, 1 - at_best / _MARGIN / slowest
     )
+
+
+def _at_worst(needs: Needs) -> float:
+    in_core = max(needs[Limit.CORE], needs[Limit.DEPENDENCY])
+    return in_core + needs[Limit.BANDWIDTH] + needs[Limit.LATENCY]
 
 
 def line_stalls(nest: LoopNest, lines: float, line_size: int) -> tuple[float, float]:

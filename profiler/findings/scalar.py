@@ -9,7 +9,7 @@ from hpcprof.profiler.findings import cured_loop
 from hpcprof.profiler.findings.evidence import Evidence, Nest
 from hpcprof.profiler.findings.finding import Advice, Facts, Finding
 from hpcprof.profiler.findings.speedup import Saving
-from hpcprof.profiler.query.limits import NEAR
+from hpcprof.profiler.query.limits import CLEARLY_CORE, NEAR
 from hpcprof.profiler.query.loops import Limit, LoopNest, Pattern
 
 _BASE_BITS = 128  # every supported architecture has these without a flag
@@ -21,7 +21,7 @@ _LEAST_UNIT = 0.9  # of the accesses; gathers cost a vector loop what they cost 
 _FEWEST_TRIPS = 4  # vectors in one run of the loop; shorter runs go to the remainder loop
 _MOST_IN_CALLS = 0.25
 _BY_OPTIMIZING = 0.35, 0.85  # of the time; a half to four fifths of the instructions go
-_BESIDE_BRANCHES = 0.2  # the least of the time, where a loop has branches
+_BESIDE_BRANCHES = 0.2, 0.7  # where some of the time may be in mispredicted branches
 
 # By reason: what the code shows, and the cure.
 _REASONS = {
@@ -183,11 +183,11 @@ def _by_optimizing(evidence: Evidence, nest: Nest) -> Saving:
     profile, loop = evidence.profile, nest.loop
     modules = profile.functions.module[profile.frames.function]
     leaves = profile.contexts.frame[evidence.query.sums.context[nest.rows]]
-    least, most = _BY_OPTIMIZING
-    # A mispredicted branch costs the same however few instructions surround it.
-    least = _BESIDE_BRANCHES if loop.branches >= 1 else least
+    # A mispredicted branch costs the same however few instructions surround it. Only a speed near
+    # the core's bound rules those out.
+    may_mispredict = loop.branches >= 1 and loop.bounds.get(Limit.CORE, 0) < CLEARLY_CORE
     seconds = evidence.seconds(nest.rows[modules[leaves] == modules[loop.head]])
-    return Saving.of(seconds, least, most)
+    return Saving.of(seconds, *(_BESIDE_BRANCHES if may_mispredict else _BY_OPTIMIZING))
 
 
 def _saving(loop: LoopNest, reason: str) -> Saving:
@@ -198,7 +198,8 @@ def _saving(loop: LoopNest, reason: str) -> Saving:
     lanes, needs = widest / now, cured_loop.present_needs(loop)
     needs[Limit.DEPENDENCY] /= lanes
     needs[Limit.CORE] /= lanes
-    saving = cured_loop.saving(loop, needs)
+    # Once it may reorder a sum, a compiler often keeps more than one vector of partial sums.
+    saving = cured_loop.saving(loop, needs, may_halve=Limit.DEPENDENCY)
     # A sum is judged by its code, which has set the chain against the loop's bytes already.
     is_open = loop.limit is Limit.UNKNOWN and reason != "reduction"
     if is_open or reason in _UNSURE or any(it.has_disproved_level for it in loop.arrays):

@@ -38,7 +38,8 @@ _COUNTS_REFERENCES = re.compile(r".*(_Sp_counted_base|__shared_(weak_)?count|int
 # 100 ns to move between cores. An atomic waits for all of that, and takes 2 to 6 ns on a line that
 # it has; plain stores wait in a buffer, and go in batches.
 _BY_SEPARATING = {True: (0.45, 0.9), False: (0.3, 0.85)}  # by whether they are atomic
-_BY_PRIVATE_COPIES = 0.85, 1.0  # of atomics that contend; the atomic itself goes too
+# Of atomics that contend. The atomic itself goes too, and a plain update takes 2 ns at most.
+_BY_PRIVATE_COPIES = 0.9, 1.0
 _BY_DROPPING_ATOMICS = 0.5, 0.95
 _BY_CHANCE = 0, 0.3  # of threads that seldom ran at once
 

@@ -13,7 +13,7 @@ from hpcprof.profiler.findings.evidence import Evidence, LoopUse
 from hpcprof.profiler.findings.speedup import Saving
 from hpcprof.profiler.query.accesses import Touches
 from hpcprof.profiler.query.hot_loops import Walk
-from hpcprof.profiler.query.loops import Pattern
+from hpcprof.profiler.query.loops import Limit, Pattern
 
 _MOST_USED = 0.5  # of the bytes fetched; above this, a better layout cannot halve the traffic
 _LEAST_TRIP_COUNT = 200  # the lines of a shorter loop, as in a tile, stay in L1 for its next run
@@ -91,6 +91,7 @@ def saving_if_dense(evidence: Evidence, access: SparseAccess, size: int) -> Savi
         nest.loop,
         cured_loop.packed(nest.loop, strided, evidence.level(size)),
         cured_loop.line_stalls(nest.loop, lines, evidence.line_size),
+        may_halve=Limit.CORE,  # neighbouring elements can share a vector
     )
     return Saving(saving.low * part, saving.high * part)
 

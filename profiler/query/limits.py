@@ -14,7 +14,7 @@ from hpcprof.profiler.query.loop_figures import (
 )
 
 NEAR = 0.4  # of a ceiling; below all of them by more, something else holds the loop back
-_CLEARLY_CORE = 2 / 3  # of its bound; under this, there is time left to wait for memory
+CLEARLY_CORE = 2 / 3  # of its bound; under this, there is time left to wait for memory
 _FAR_ABOVE = 1.5  # times a ceiling; the errors of rates and probes do not explain more
 _MOSTLY = 0.5
 _WAITING = 0.35  # of a loop's time, sampled at its scattered accesses
@@ -154,7 +154,7 @@ def _waits_unseen(nest: LoopNest, ceilings: Ceilings, bounds: dict[Limit, float]
 def _may_wait_for_memory(nest: LoopNest, core_bound: float) -> bool:
     """A low bound of bandwidth does not rule that out: it takes a stencil's rows for one stream."""
     far = [it for it in nest.arrays if it.level == MEMORY or it.has_disproved_level]
-    if not far or _hits(nest) or core_bound >= _CLEARLY_CORE:
+    if not far or _hits(nest) or core_bound >= CLEARLY_CORE:
         return False
     if core_bound < _MOSTLY:
         return not _seldom_waits(nest)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hpcprof.formats.columns.table import NONE
+from hpcprof.profiler.findings import cured_loop
 from hpcprof.profiler.findings.cured_loop import USUAL
 from hpcprof.profiler.findings.evidence import Evidence, Nest
 from hpcprof.profiler.query.limits import judged
@@ -180,6 +181,35 @@ def test_a_bandwidth_cure_names_the_loop_and_speaks_of_no_matrix_without_one(run
     run.loops[frame] = replace(loop, frame=run.frames("main:9")[0])
     (row,) = run.report().rows
     assert row["cure"].startswith("Move fewer bytes at app.c:9: fuse the loops")
+
+
+def test_a_sparse_product_may_gather_from_several_vectors(run):
+    speed, chain = 0.9 * USUAL.memory_read, Chain("reduction", seconds=USUAL.add_seconds)
+    gathers = [stream(CACHE, 4096, pattern=Pattern.INDIRECT, loads=0.5)] * 2
+    rates = {"bytes_per_second": speed, "iterations_per_second": speed / 64}
+    (row,) = run.loop(900, stream(), stream(), *gathers, chain=chain, **rates).report().rows
+    assert "apply the matrix to several vectors" in row["cure"]
+
+
+def test_a_shorter_chain_overlaps_the_rest_of_its_loop(run):
+    chain = Chain("reduction", seconds=2 * USUAL.add_seconds)
+    figures = {"flops": 6, "vector_bits": 128, "trips": 999, "instructions": 24}
+    run.loop(1000, stream(CACHE), chain=chain, iterations_per_second=1 / chain.seconds, **figures)
+    (nest,) = run.loops.values()
+    halved = {limit: it / 2 for limit, it in cured_loop.present_needs(nest).items()}
+    assert sum(halved.values()) > 0.8 * chain.seconds
+    assert 0.3 < cured_loop.saving(nest, halved).low < 0.5
+
+
+@pytest.mark.parametrize(("bound", "is_less"), [(0.2, True), (0.9, False)])
+def test_optimising_gains_less_where_branches_may_take_the_time(monkeypatch, bound, is_less):
+    figures = {"flags": GCC, "instructions": 50}
+    figures["iterations_per_second"] = bound / (10 * USUAL.cycle_seconds)
+    plain, branching = (
+        Loops(monkeypatch).loop(600, stream(CACHE), branches=it, **figures).report().rows[0]
+        for it in (0, 2)
+    )
+    assert (branching["speedup_high"] < plain["speedup_high"]) == is_less
 
 
 def test_a_site_that_is_a_part_of_the_name_is_still_given():
