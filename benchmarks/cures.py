@@ -41,20 +41,26 @@ KERNELS = {
     "owners": "pointer-chasing",
     "trail": "pointer-chasing",
     "norms": "scalar-loop",
+    "energies": "scalar-loop",
+    "inventory": "cold-fields",
 }
 ON_HUGE_PAGES = "bwa", "metis", "liblinear", "lbfgsb"
-UNOPTIMIZED = "bzip2", "libsvm", "tm-align", "voro++", "fasttree"
+UNOPTIMIZED = "bzip2", "libsvm", "tm-align", "voro++", "fasttree", "bwa"
 INSTALLED = {  # Debian's own binaries, cured by huge pages
     "gm": ("page-faults", "gm convert -size 6000x6000 gradient: -rotate 90 -flop null:"),
     "python3": ("page-faults", "/usr/bin/python3 -c sorted(range(20000000))"),
     "perl": ("random-access", "perl -e $h{$_}=1for(1..2000000)"),
+    "xz": ("random-access", "xz -9 -T1 -c /usr/bin/perl"),
 }
 NUMPY = {
     "jacobi": "allocation-churn",
     "columns": "stride",
     "lookups": "random-access",
     "leapfrog": "bandwidth-bound",
+    "casts": "needless-copy",
 }
+# No change to the model was made with these in view. Take one off the list when that happens.
+HELD_OUT = "energies", "inventory", "xz, to huge pages", "NumPy's casts", "bwa, from -O0"
 ROUNDS = 2
 WARMED_MEBIBYTES = 1500  # more than any of the programs takes
 
@@ -139,4 +145,5 @@ def main():
             is_within = row and row["speedup_low"] <= gain <= row["speedup_high"]
             stated = speedup_range(row) if row else "not found"
             times = f"{before:.2f}", f"{after:.2f}"
-            harness.row(name, f"`{kind}`", *times, gain, stated, "yes" if is_within else "no")
+            label = name + " (held out)" * (name in HELD_OUT)
+            harness.row(label, f"`{kind}`", *times, gain, stated, "yes" if is_within else "no")

@@ -43,5 +43,12 @@ def leapfrog(is_cured):
         velocity -= position
 
 
+def casts(is_cured):
+    readings = np.ones(8_000_000)
+    for _ in range(60):
+        values = readings.astype(np.float64, copy=not is_cured)
+        values.max()
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](is_cured=sys.argv[2:] == ["cured"])

@@ -1,5 +1,4 @@
 // Small programs with one fault each, chosen by name. -DCURED applies the cure of its finding.
-// Those from `transposes` on were written after the model of speed-ups was fixed.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -296,12 +295,49 @@ APART double norms() {
     return total;
 }
 
+APART double energies() {
+    std::vector<double> mass(30000, 2), speed(30000, 3);
+    const double *m = mass.data(), *v = speed.data();
+    const long count = mass.size();
+    double total = 0;
+    for (int step = 0; step < 30000; step++) {
+        double sum = 0;
+#ifdef CURED
+#pragma omp simd reduction(+ : sum)
+#endif
+        for (long i = 0; i < count; i++) sum += m[i] * v[i] * v[i];
+        total += sum, speed[step] += 1;
+    }
+    return total;
+}
+
+struct Label {
+    char name[56], supplier[32];
+};
+
+struct Article {
+    int count, price;
+#ifndef CURED
+    Label label;
+#endif
+};
+
+APART double inventory() {
+    constexpr long count = 600000;
+    std::vector<Article> articles(count, Article{3, 5});
+    std::vector<Label> labels(cured * count);
+    long worth = 0;
+    for (int day = 0; day < 400; day++)
+        for (Article &article : articles) worth += long(article.count++) * article.price;
+    return worth + labels.size();
+}
+
 int main(int argc, char **argv) {
 #define RUN(name) \
     if (argc > 1 && !std::strcmp(argv[1], #name)) return std::printf("%g\n", name()) < 0;
     RUN(column_sums) RUN(balances) RUN(product) RUN(species) RUN(searches) RUN(probes)
     RUN(blending) RUN(variance) RUN(pages) RUN(scratch) RUN(updates)
     RUN(transposes) RUN(bodies) RUN(frames) RUN(collecting) RUN(workspaces) RUN(owners)
-    RUN(trail) RUN(norms)
+    RUN(trail) RUN(norms) RUN(energies) RUN(inventory)
     return 2;
 }
