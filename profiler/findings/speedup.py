@@ -72,15 +72,16 @@ class RunLength:
 
     @cached_property
     def _seconds(self) -> float:
-        """The longest thread's time, less preemption and heap tracking."""
+        """The longest thread's time, less preemption, also by a hypervisor, and heap tracking."""
         query, threads, sums = self._query, self._profile.threads, self._profile.sums
         seconds, sleep = sums.value * (sums.event == query.event) / 1e9, located_sleep(query)
         is_ours = query.code.tree.below(query.code.contexts_with(Role.PROFILER))
         sampled, ours = (
             sum_by(sums.thread, seconds * kept, len(threads)) for kept in (1, is_ours[sums.context])
         )
-        running = np.maximum(sampled, threads.running / 1e9)
-        preempted = np.maximum(threads.preempted, 0) / 1e9
+        on_cpu = np.maximum(sampled, threads.running / 1e9)
+        running = np.maximum(sampled, on_cpu * self._counted_part(on_cpu)[threads.run])
+        preempted = np.maximum(threads.preempted, 0) / 1e9 + on_cpu - running
         asleep = np.where(
             threads.asleep == NONE,
             np.nan_to_num(lifetimes(self._profile)) - running - preempted,
@@ -90,6 +91,13 @@ class RunLength:
         # A thread that waits for others also waits while they are preempted.
         asleep -= sum_by(threads.run, preempted, len(self._profile.runs))[threads.run] - preempted
         return float((running - ours + np.maximum(asleep, 0)).max(initial=0))
+
+    def _counted_part(self, on_cpu: Array) -> Array:
+        """By run: the part of its time on a CPU that the kernel counted. A host took the rest."""
+        runs = self._profile.runs
+        counted = runs.user_seconds + runs.kernel_seconds
+        whole = sum_by(self._profile.threads.run, on_cpu, len(runs))
+        return np.where(counted > 0, counted / np.fmax(np.fmax(whole, counted), 1e-9), 1)
 
     def _concurrency(self, rows: Array) -> float:
         """How many threads share these sums' time at once. Without any, all the sums' time."""

@@ -46,6 +46,16 @@ def test_sleep_stays_in_the_run_and_preemption_does_not(amdahl, asleep, preempte
     assert speedup(sketch, Saving(0.5, 0.5), [0]) == (expected, expected)
 
 
+@pytest.mark.parametrize(("kernel_seconds", "expected"), [(0, 2), (1, 1.33)])
+def test_time_that_a_host_took_leaves_the_run_and_the_kernels_stays(
+    amdahl, kernel_seconds, expected
+):
+    sketch = Sketch(wall_seconds=2.0).sample("main:1", 1000)
+    sketch.builder.revise("threads", 0, running=2 * SECOND, asleep=0, preempted=0)
+    sketch.builder.revise("runs", 0, user_seconds=1.0, kernel_seconds=kernel_seconds)
+    assert speedup(sketch, Saving(0.5, 0.5), [0]) == (expected, expected)
+
+
 def test_a_range_is_ordered_and_at_most_threefold():
     length = RunLength(Query(Sketch().sample("main:1", 1000).builder.profile()))
     for savings in np.sort(np.random.default_rng(1).uniform(0, 1.2, (500, 2))).tolist():
