@@ -61,7 +61,6 @@ NUMPY = {
 }
 # No change to the model was made with these in view. Take one off the list when that happens.
 HELD_OUT = "energies", "inventory", "xz, to huge pages", "NumPy's casts", "bwa, from -O0"
-ROUNDS = 2
 WARMED_MEBIBYTES = 1500  # more than any of the programs takes
 
 
@@ -130,7 +129,7 @@ def findings(*command):
 
 def least_seconds(*commands):
     """The commands take turns, so that drift hits all alike."""
-    rounds = [[seconds(*each) for each in commands] for _ in range(ROUNDS)]
+    rounds = [[seconds(*each) for each in commands] for _ in range(harness.ROUNDS)]
     return [min(each) for each in zip(*rounds, strict=True)]
 
 
