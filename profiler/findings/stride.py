@@ -62,7 +62,17 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             )
             size = facts.span_bytes * (access.density if facts.remedy == "pack" else 1)
             saving = saving_if_dense(evidence, access, int(size))
+            if facts.remedy == "tile" and _is_reused_from_l2(evidence, access):
+                saving = saving._replace(low=0, may_fail=True)
             yield Finding(facts, [access.use.object], access.rows, access.share, saving)
+
+
+def _is_reused_from_l2(evidence: Evidence, access: SparseAccess) -> bool:
+    """Whether one run's lines stay in L2 for the next, which is most of what tiles would bring."""
+    nest = evidence.nest_of(access.rows)
+    if not nest or not nest.loop.trips:
+        return False
+    return nest.loop.trips * sum(it.line_bytes for it in nest.loop.arrays) <= evidence.cache_size
 
 
 def _remedy(access: SparseAccess) -> Remedy:

@@ -263,3 +263,10 @@ def test_the_case_is_told_from_the_code(run, build, kernel, kind, fact, value):
     found = [row for row in findings(run(program, kernel)) if row["kind"] == kind]
     assert found[0]["facts"][fact] == pytest.approx(value, abs=1)
     assert all(f"`{key}`" in MANUAL.read_text() for key in found[0]["facts"])
+
+
+def test_tiles_promise_nothing_where_the_lines_already_stay_in_l2(run, build):
+    needs_cache(16, 1024)
+    program = build(EXAMPLES.parent / "benchmarks/programs/twins.cpp")
+    (row,) = (it for it in findings(run(program, "transposes")) if it["kind"] == "stride")
+    assert (row["facts"]["remedy"], row["speedup_low"]) == ("tile", 1)
