@@ -38,9 +38,13 @@ def calls_mpi(query: Query) -> Array:
     """By thread: whether its process was ever seen in a call of the MPI standard."""
     profile, activity = query.profile, query.activity
     calls = np.unique(activity.call[activity.kind == Kind.MPI]).tolist()
-    is_standard = np.isin(activity.call, [call for call in calls if activity.call_name(call)])
+    names = {call: name for call in calls if (name := activity.call_name(call))}
+    is_standard = np.isin(activity.call, list(names))
+    # MPI_Init forks the daemon, which may be sampled there before its exec.
+    is_init = np.isin(activity.call, [call for call in names if names[call].startswith("MPI_Init")])
     processes = group_rows(profile.threads.run, profile.threads.pid)[1]
-    seen = [each.thread[is_standard[each.context]] for each in (profile.sleeps, profile.sums)]
+    tables = (profile.sleeps, is_standard), (profile.sums, is_standard & ~is_init)
+    seen = [table.thread[counts[table.context]] for table, counts in tables]
     return np.isin(processes, processes[np.concatenate(seen)])
 
 

@@ -98,15 +98,18 @@ def test_idle_workers_are_not_blamed_for_a_busy_machine(preempted, lead):
     assert ("OpenMP workers" in rendered(report)) == (not preempted)
 
 
-def test_a_sleeping_daemon_of_mpi_holds_nobody_up():
+@pytest.mark.parametrize("is_seen_before_exec", [False, True])
+def test_a_sleeping_daemon_of_mpi_holds_nobody_up(is_seen_before_exec):
     sketch = Sketch(wall_seconds=1.0, user_seconds=1.0, kernel_seconds=0.0).sample("main:1", 1000)
     daemon = sketch.thread("orted", pid=200, asleep=SECOND)
+    if is_seen_before_exec:
+        sketch.sample("main:1 > MPI_Init", 1, thread=daemon)
     caller = sketch.builder.descend(sketch.frames("orted+0x1140"))
     sketch.module = sketch.builder.intern("modules", path="/usr/lib/libopen-rte.so.40")
     context = sketch.builder.descend(sketch.frames("orte_daemon"), caller)
     sketch.builder.append("sleeps", thread=daemon, context=context, weight=SECOND)
     assert "waiting" not in rendered(sketch.view("summary"))
-    assert column(sketch.view("waits").rows, "kind") == ["sleep"]
+    assert column(sketch.view("waits").rows, "kind") == ["sleep"] + ["MPI"] * is_seen_before_exec
 
 
 @pytest.mark.parametrize(("is_unread", "words"), [(True, "app was absent"), (False, "is stripped")])
