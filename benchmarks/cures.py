@@ -1,8 +1,10 @@
 """What each cure gains, against the range that its finding states for the whole run.
 
-A gain is the ratio of the least wall times, without the profiler. The programs are the examples,
-those of programs/twins.cpp, and real ones: some of the corpus, Debian's own binaries, and NumPy.
-CURES_ONLY is a pattern for their names.
+A gain is the ratio of the least wall times, without the profiler. Memory is touched and freed
+before every run of either twin, and before the recording: see `harness.warm_memory`.
+
+The programs are the examples, those of programs/twins.cpp, and real ones: some of the corpus,
+Debian's own binaries, and NumPy. CURES_ONLY is a pattern for their names.
 The two NUMA faults are left out, since they cost nothing on a single node.
 """
 
@@ -39,21 +41,27 @@ KERNELS = {
     "owners": "pointer-chasing",
     "trail": "pointer-chasing",
     "norms": "scalar-loop",
+    "energies": "scalar-loop",
+    "inventory": "cold-fields",
 }
 ON_HUGE_PAGES = "bwa", "metis", "liblinear", "lbfgsb"
-UNOPTIMIZED = "bzip2", "libsvm", "tm-align", "voro++", "fasttree"
+UNOPTIMIZED = "bzip2", "libsvm", "tm-align", "voro++", "fasttree", "bwa"
 INSTALLED = {  # Debian's own binaries, cured by huge pages
     "gm": ("page-faults", "gm convert -size 6000x6000 gradient: -rotate 90 -flop null:"),
     "python3": ("page-faults", "/usr/bin/python3 -c sorted(range(20000000))"),
     "perl": ("random-access", "perl -e $h{$_}=1for(1..2000000)"),
+    "xz": ("random-access", "xz -9 -T1 -c /usr/bin/perl"),
 }
 NUMPY = {
-    "jacobi": "needless-copy",
+    "jacobi": "allocation-churn",
     "columns": "stride",
     "lookups": "random-access",
     "leapfrog": "bandwidth-bound",
+    "casts": "needless-copy",
 }
-ROUNDS = 2
+# No change to the model was made with these in view. Take one off the list when that happens.
+HELD_OUT = "energies", "inventory", "xz, to huge pages", "NumPy's casts", "bwa, from -O0"
+WARMED_MEBIBYTES = 1500  # more than any of the programs takes
 
 
 def twins(fault):
@@ -107,19 +115,21 @@ def cases():
         yield f"{name}, from -O0", "scalar-loop", functools.partial(unoptimized, name)
 
 
+def seconds(*command):
+    harness.warm_memory(WARMED_MEBIBYTES)
+    return harness.run(*command, environment=ENVIRONMENT).seconds
+
+
 def findings(*command):
     path = harness.SCRATCH / "findings.hpcprof"
     path.unlink(missing_ok=True)
-    harness.run(harness.HPCPROF, "record", "-o", path, *command, environment=ENVIRONMENT)
+    seconds(harness.HPCPROF, "record", "-o", path, *command)
     return build_view("findings", open_profile(str(path), None)).rows
 
 
 def least_seconds(*commands):
     """The commands take turns, so that drift hits all alike."""
-    rounds = [
-        [harness.run(*each, environment=ENVIRONMENT).seconds for each in commands]
-        for _ in range(ROUNDS)
-    ]
+    rounds = [[seconds(*each) for each in commands] for _ in range(harness.ROUNDS)]
     return [min(each) for each in zip(*rounds, strict=True)]
 
 
@@ -134,4 +144,5 @@ def main():
             is_within = row and row["speedup_low"] <= gain <= row["speedup_high"]
             stated = speedup_range(row) if row else "not found"
             times = f"{before:.2f}", f"{after:.2f}"
-            harness.row(name, f"`{kind}`", *times, gain, stated, "yes" if is_within else "no")
+            label = name + " (held out)" * (name in HELD_OUT)
+            harness.row(label, f"`{kind}`", *times, gain, stated, "yes" if is_within else "no")
