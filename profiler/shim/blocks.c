@@ -126,8 +126,8 @@ void log_timed(struct thread *thread, word address, word event, size_t size, wor
     stream_publish(stream, next - stream->next);
     thread->untimed = untimed_after(thread, tick, left);
     thread->last_tick = tick + thread->untimed;
-    /* The recorder's core was the last to hold these lines. */
-    for (word ahead = 0; ahead <= thread->untimed; ahead += 8)
+    /* The recorder's core was the last to hold these lines. Within a run, only the last is new. */
+    for (word ahead = left ? thread->untimed : 0; ahead <= thread->untimed; ahead += 8)
         __builtin_prefetch(next + 2 * RUN + ahead, 1);
 }
 
