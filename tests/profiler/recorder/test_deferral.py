@@ -86,10 +86,12 @@ def test_the_analysis_loads_nothing_until_the_program_ends(program, tmp_path):
 
 
 def test_it_still_waits_after_a_busy_script_has_executed_the_program(program, tmp_path):
-    script = 'for ((i = 0; i < 60000; i++)); do :; done; exec "$@"'
-    wrappers = ("bash", "-c", script, "-") * 3
+    # A shell's loop allocates enough to fill the heap log, which rightly ends the wait.
+    script = "import os, sys; sum(range(15_000_000)); os.execv(sys.argv[1], sys.argv[1:])"
+    wrappers = (sys.executable, "-S", "-c", script) * 3
     with recording(profile := tmp_path / "p", *wrappers, program, "gated") as front:
         front.stdout.readline()
+        wait_until(lambda: spool(profile).exists() or profile.stat().st_size)
         grown = spooled(profile, spool(profile).stat().st_size + 10_000)
         wait_until(lambda: grown() or profile.stat().st_size)
         assert spool(profile).exists() and not profile.stat().st_size
