@@ -215,8 +215,8 @@ class Drainer(threading.Thread):
         else:
             channel.gate.open()
         keeps_up = now - channel.shared.analysed_until < _TOLERABLE_LAG
-        is_confined = keeps_up and not (decision.is_saturated or sender.broken)
-        self._placement.avoid(tallies[-1].cpus if is_confined else set())
+        used = frozenset() if decision.is_saturated else tallies[-1].cpus
+        self._placement.avoid(used, with_analysis=keeps_up and not sender.broken)
         chunks, self._chunks = self._chunks, self._heap.header().sequence
         self._chunk_rate = (self._chunks - chunks) / seconds
 

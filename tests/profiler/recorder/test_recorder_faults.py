@@ -15,6 +15,7 @@ from hpcprof.formats.errors import InputError
 from hpcprof.formats.profile.file import read_profile
 from hpcprof.profiler.report.views.registry import build_view
 from hpcprof.profiler.system.process_tree import children_of
+from hpcprof.profiler.system.procfs import threads_of
 from tests.support import hpcprof, line_of
 from tests.support.live import recorded_until, start, wait_until
 from tests.support.prerequisites import namespace_tool
@@ -148,13 +149,19 @@ def test_a_disk_that_fills(program, tmp_path):
     assert_holds_the_mark(tmp_path / "copy")
 
 
-def test_the_analysis_keeps_off_the_program_s_cpu_until_that_is_idle(program, tmp_path):
+def test_the_recorder_keeps_off_the_program_s_cpu_until_that_is_idle(program, tmp_path):
     if len(allowed := os.sched_getaffinity(0)) < 2:
         pytest.skip("there is only one CPU")
     run, own = Run(program, tmp_path), {min(allowed)}
+
+    def cpus_of_helpers():
+        return set().union(*map(os.sched_getaffinity, set(threads_of(run.front)) - {run.front}))
+
     os.sched_setaffinity(run.program, own)
     wait_until(lambda: run.work(".") or os.sched_getaffinity(run.analysis) == allowed - own)
-    wait_until(lambda: os.sched_getaffinity(run.analysis) == allowed)
+    wait_until(lambda: run.work(".") or cpus_of_helpers() == allowed - own)
+    assert os.sched_getaffinity(run.front) == allowed
+    wait_until(lambda: os.sched_getaffinity(run.analysis) == allowed == cpus_of_helpers())
     assert os.sched_getaffinity(run.program) == own
     run.end()
 
