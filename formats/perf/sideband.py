@@ -150,16 +150,22 @@ class SidebandParser:
     def __init__(self, attr: EventAttr, order: str = NATIVE) -> None:
         self._order = order
         self._trailer = trailer_of(attr)
+        self._time_at = -8 * self._trailer.get(SampleType.TIME, 0)
+        # Every process maps a dozen files, so those records take a short way.
+        self._header, self._time, self._place, self._file = (
+            struct.Struct(order + layout).unpack_from
+            for layout in (HEADER, "q", "iiQQQ", "B3x20sI")
+        )
 
     def parse(self, record: Bytes) -> Sideband | None:
         """Parse a record; None if its type is not needed. A short one raises `struct.error`."""
-        kind, misc, _ = struct.unpack_from(self._order + HEADER, record)
+        kind, misc, _ = self._header(record)
         body = record[HEADER_SIZE : max(0, len(record) - 8 * len(self._trailer))]
-        (time,) = self._ending(record, SampleType.TIME, "q") or (0,)
+        time = self._time(record, self._time_at)[0] if self._time_at else 0
         time = max(time, 0)  # all ones stands for no time
+        if kind in _MAPPINGS:
+            return self._mmap(kind, misc, body, time)
         match kind:
-            case RecordType.MMAP | RecordType.MMAP2:
-                return self._mmap(kind, misc, body, time)
             case RecordType.COMM:
                 pid, tid = self._fields("ii", body)
                 return Comm(time, pid, tid, c_string(body[8:]), bool(misc & COMM_EXEC))
@@ -192,14 +198,14 @@ class SidebandParser:
     def _mmap(self, kind: int, misc: int, body: Bytes, time: int) -> Mmap | None:
         if misc & MODE_MASK > MODE_HYPERVISOR:
             return None  # a guest's addresses mean nothing in the host's processes
-        pid, tid, start, length, offset = self._fields("iiQQQ", body)
+        pid, tid, start, length, offset = self._place(body)
         build_id, device, inode, generation = "", 0, 0, 0
         if kind == RecordType.MMAP:
             path, protection = body[32:], 0
         else:
-            path, (protection,) = body[64:], self._fields("I", body, 56)
+            path, (id_bytes, padded_id, protection) = body[64:], self._file(body, 32)
             if misc & MMAP_BUILD_ID:
-                build_id = body[36 : 36 + min(body[32], 20)].hex()
+                build_id = padded_id[:id_bytes].hex()
             else:
                 major, minor, inode, generation = self._fields("IIQQ", body, 32)
                 device = os.makedev(major & 0xFFF, minor & 0xFFFFF)
@@ -226,9 +232,12 @@ def parse_records(data: Bytes, attr: EventAttr) -> Iterator[Sideband]:
     """
     parser = SidebandParser(attr)
     header = struct.Struct(NATIVE + HEADER).unpack_from
-    for offset in record_offsets(data)[0]:
-        kind, misc, size = header(data, offset)
+    end, length = 0, len(data)
+    while end + HEADER_SIZE <= length:
+        kind, misc, size = header(data, end)
+        if kind >= FIRST_TOOL_TYPE or not size or size & 7 or (end := end + size) > length:
+            return
         if misc & MMAP_DATA and kind in _MAPPINGS:
             continue
-        if kind in PARSED_TYPES and (parsed := parser.parse(data[offset : offset + size])):
+        if kind in PARSED_TYPES and (parsed := parser.parse(data[end - size : end])):
             yield parsed

@@ -29,7 +29,7 @@ from hpcprof.profiler.shim.launch import ShimLog
 from hpcprof.profiler.system.cgroups import memory_limit
 from hpcprof.profiler.system.duty_cycle import DutyCycled
 from hpcprof.profiler.system.mapped_files import MappedFiles
-from hpcprof.profiler.system.procfs import InnerIds, is_runnable
+from hpcprof.profiler.system.procfs import InnerIds, is_runnable, still_running
 from hpcprof.unwind.host import sample_clock
 
 if TYPE_CHECKING:
@@ -250,15 +250,15 @@ class Drainer(threading.Thread):
         self._is_oversubscribed = bool(self._sampler.notice(records))
         if has_room:  # otherwise samples were left in the rings
             self._complete_until = message.time
-        is_late = decision.is_saturated and not last
+        running, is_late = still_running(records), decision.is_saturated and not last
         message = message._replace(
             time=self._complete_until,
             sideband_bytes=sum(map(len, sideband)),
-            ranks=self._ranks.ranks(records),
+            ranks=self._ranks.ranks(running),
             energy=energy,
             files=(files := self._mapped.hold(records)),
             python=self._python.follow(records, files, self._usage.paused, decision.is_saturated),
-            inner_ids=self._inner_ids.of(records),
+            inner_ids=self._inner_ids.of(running),
             toggled=toggled,
             states=self._saver.attempt(tally.ips) if is_late else (),
             clocks=self._heap.clocks(),

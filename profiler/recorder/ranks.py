@@ -13,15 +13,14 @@ class RankFinder:
         self._is_outside = job_of(os.environ) is None and has_own_proc()
         self._unread: set[int] = set()
 
-    def ranks(self, records: Iterable[object]) -> dict[int, int]:
+    def ranks(self, records: Iterable[Fork | Comm]) -> dict[int, int]:
         """The rank, by pid, of each process that these kernel records start."""
         if not self._is_outside:
             return {}
         started = {
             each.pid
             for each in records
-            if (isinstance(each, Comm) and each.is_exec)
-            or (isinstance(each, Fork) and each.pid != each.ppid)
+            if (each.is_exec if isinstance(each, Comm) else each.pid != each.ppid)
         }
         environments = {pid: environment_of(pid) for pid in started | self._unread}
         # In the midst of an exec there is no environment yet.

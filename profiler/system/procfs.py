@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 
 from hpcprof.formats.errors import InputError
-from hpcprof.formats.perf.sideband import Change, Comm, Fork, Mmap
+from hpcprof.formats.perf.sideband import Change, Comm, Exit, Fork, Mmap
 from hpcprof.profiler.system.process_tree import children_of, has_own_proc
 
 DETACHING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
@@ -17,9 +17,24 @@ _JIFFIES_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 def task_file(pid: int, tid: int, name: str) -> str:
     """The text of /proc/PID/task/TID/NAME; empty once the thread has gone."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{tid}/{name}", "rb") as file:
-        return os.fsdecode(file.read())
-    return ""
+    try:
+        with open(f"/proc/{pid}/task/{tid}/{name}", "rb", buffering=0) as file:
+            return os.fsdecode(file.readall())
+    except OSError:
+        return ""
+
+
+def still_running(records: Iterable[object]) -> list[Fork | Comm]:
+    """The records that start or name a thread, but for those whose exit follows among them.
+
+    Most of a build's processes have ended by the next drain, and /proc has nothing on those.
+    """
+    changes = [each for each in records if isinstance(each, (Fork, Comm, Exit))]
+    exits: dict[int, int] = {}
+    for each in changes:
+        if isinstance(each, Exit):
+            exits[each.tid] = max(each.time, exits.get(each.tid, 0))
+    return [it for it in changes if not isinstance(it, Exit) and it.time > exits.get(it.tid, -1)]
 
 
 def thread_name(pid: int, tid: int) -> str:
@@ -124,11 +139,11 @@ class InnerIds:
         self._depth = len(_status(os.getpid(), "NSpid"))
         self._last_unnested = 0  # the last process found not to be nested
 
-    def of(self, records: Iterable[object]) -> dict[int, tuple[int, int]]:
+    def of(self, records: Iterable[Fork | Comm]) -> dict[int, tuple[int, int]]:
         """For each nested thread that these records name, by our tid: its inner pid and tid."""
         found = {}
         for record in records if self._is_possible else ():
-            if isinstance(record, Fork | Comm) and record.pid != self._last_unnested:
+            if record.pid != self._last_unnested:
                 tids = _status(record.tid, "NSpid")
                 if len(tids) > self._depth and (pids := _status(record.tid, "NStgid")):
                     found[record.tid] = pids[-1], tids[-1]
