@@ -232,12 +232,9 @@ def parse_records(data: Bytes, attr: EventAttr) -> Iterator[Sideband]:
     """
     parser = SidebandParser(attr)
     header = struct.Struct(NATIVE + HEADER).unpack_from
-    end, length = 0, len(data)
-    while end + HEADER_SIZE <= length:
-        kind, misc, size = header(data, end)
-        if kind >= FIRST_TOOL_TYPE or not size or size & 7 or (end := end + size) > length:
-            return
+    for offset in record_offsets(data)[0]:
+        kind, misc, size = header(data, offset)
         if misc & MMAP_DATA and kind in _MAPPINGS:
             continue
-        if kind in PARSED_TYPES and (parsed := parser.parse(data[end - size : end])):
+        if kind in PARSED_TYPES and (parsed := parser.parse(data[offset : offset + size])):
             yield parsed
