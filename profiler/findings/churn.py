@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, remap, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, remap, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.schema import Role
 from hpcprof.profiler.findings.evidence import Evidence
@@ -159,7 +159,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     faults, fault_shares = _refaults(evidence)
     fault_shares = fault_shares.copy()
     lines, shares = _allocator_shares(evidence, contexts)
-    for line in np.unique(contexts.line[shares > 0]).tolist():
+    for line in distinct(contexts.line[shares > 0]).tolist():
         is_here = contexts.line == line
         if shares[is_here].sum() >= max(LEAST_PART, fault_shares[is_here].sum()):
             fault_shares[is_here] = 0

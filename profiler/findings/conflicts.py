@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
+from hpcprof.formats.columns.grouping import distinct
 from hpcprof.formats.columns.table import NONE
 from hpcprof.profiler.findings import cured_loop
 from hpcprof.profiler.findings.evidence import Evidence, Nest
@@ -131,7 +130,7 @@ def _most_in_one_set(evidence: Evidence, nest: Nest) -> int:
     costliest = rows[query.values[rows].argmax()]
     loop = int(evidence.loops.of_frame[evidence.loops.instruction_of_sum[costliest]])
     pages = defaultdict(set)
-    for subject in np.unique(evidence.profile.walks.subject[evidence.profile.walks.loop == loop]):
+    for subject in distinct(evidence.profile.walks.subject[evidence.profile.walks.loop == loop]):
         for walk in evidence.loops.walks(loop, int(subject)).values():
             if walk.address and walk.is_dense:
                 pages[subject, walk.stride, walk.address % _WAY // line].add(walk.address // _WAY)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import remap, rows_by_value, sum_by
+from hpcprof.formats.columns.grouping import distinct, remap, rows_by_value, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.profiler.findings import python
 from hpcprof.profiler.findings.evidence import Evidence
@@ -139,7 +139,7 @@ def _copies(evidence: Evidence) -> Iterator[Finding]:
         else:
             continue  # the program asks for this copy in so many words
         # The allocation and its page faults go with the copy.
-        rows = np.union1d(copies, rows[code.is_outside_program[contexts[rows]]])
+        rows = distinct(copies, rows[code.is_outside_program[contexts[rows]]])
         if case == "growth":  # each element must still be copied in once
             rows = rows[grows[contexts[rows]]]
         objects = np.flatnonzero(object_lines == line).tolist()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import rows_by_value, sum_by
+from hpcprof.formats.columns.grouping import distinct, rows_by_value, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.profiler.findings.fault_costs import FaultCosts
 from hpcprof.profiler.findings.finding import LEAST_PART
@@ -199,7 +199,7 @@ class Evidence:
 
     def field_names(self, sums: Array) -> list[str]:
         """Name the members sampled in these rows of the profile's sums, in order of offset."""
-        fields, sampled = self.profile.fields, np.unique(self.profile.sums.field[sums])
+        fields, sampled = self.profile.fields, distinct(self.profile.sums.field[sums])
         sampled = sampled[sampled != NONE]
         return list(dict.fromkeys(fields.name[sampled[np.argsort(fields.offset[sampled])]]))
 

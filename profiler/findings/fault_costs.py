@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import sum_by
+from hpcprof.formats.columns.grouping import distinct, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.profiler.query.accesses import TouchIndex
 from hpcprof.profiler.query.query import Query
@@ -63,7 +63,7 @@ class FaultCosts:
     @cached_property
     def _runs(self) -> Array:
         """Those that have samples, since a summary may study only some ranks."""
-        return np.unique(self._profile.threads.run[self._query.sums.thread])
+        return distinct(self._profile.threads.run[self._query.sums.thread])
 
     def _kernel_seconds(self) -> float:
         query, code, sums = self._query, self._query.code, self._query.sums

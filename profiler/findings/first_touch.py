@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import rows_by_value
+from hpcprof.formats.columns.grouping import distinct, rows_by_value
 from hpcprof.profiler.findings.evidence import NO_ROWS, Evidence, Usage
 from hpcprof.profiler.findings.finding import FEWEST_SAMPLES, LEAST_PART, Advice, Facts, Finding
 from hpcprof.profiler.findings.remote_memory import BY_LOCAL_MEMORY
@@ -63,7 +63,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if evidence.profile.objects.size[row] < _SMALLEST or not len(index.fault_sums(row)):
             continue
         waits = evidence.beyond_cache.get(row, NO_ROWS)
-        threads = np.unique(query.sums.thread[np.append(waits, positions.rows(row))])
+        threads = distinct(query.sums.thread[np.append(waits, positions.rows(row))])
         if np.bincount(index.process_of_thread[threads]).max(initial=0) < 2:
             continue
         usage = evidence.usage(row, waits, positions)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
+from hpcprof.formats.columns.grouping import distinct
 from hpcprof.formats.profile.schema import Step
 from hpcprof.profiler.findings.evidence import Evidence
 from hpcprof.profiler.findings.finding import Advice, Facts, Finding
@@ -34,7 +33,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for use in evidence.parallel_uses:
         access = sparse_access(evidence, use)
         if access and access.is_interleaved and any(it.step & Step.WRITTEN for it in access.walks):
-            threads = len(np.unique(access.touches.thread))
+            threads = len(distinct(access.touches.thread))
             facts = Interleaving(threads, access.stride, access.used_bytes)
             fields = evidence.field_names(evidence.query.rows[access.rows])
             # Every thread fetches every line, and at worst has to take it from another.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, rows_by_value, sum_by
+from hpcprof.formats.columns.grouping import distinct, group_rows, rows_by_value, sum_by
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.formats.profile.schema import Access, Step
 from hpcprof.profiler.findings.evidence import Evidence
@@ -181,10 +181,10 @@ def _judge_line(threads: Array, starts: Array, widths: Array, written: Array) ->
         return verdicts
     for start, own in rows_by_value(starts):
         here = (starts < start + widths[own].max()) & (start < starts + widths)
-        users, returns = np.unique(threads[here]), _returns(threads[here])
+        users, returns = distinct(threads[here]), _returns(threads[here])
         if not written[here].any():
             # A reader suffers from any other thread's stores.
-            if len(writers := np.unique(threads[written])) > 1:
+            if len(writers := distinct(threads[written])) > 1:
                 verdicts[own] = _FALSE
             else:
                 verdicts[own[threads[own] != writers[0]]] = _FALSE
@@ -200,7 +200,7 @@ def _judge_line(threads: Array, starts: Array, widths: Array, written: Array) ->
 
 def _returns(threads: Array) -> int:
     """Count how often a thread comes back after another. A permanent handover counts nothing."""
-    return int(np.count_nonzero(np.diff(threads))) + 1 - len(np.unique(threads))
+    return int(np.count_nonzero(np.diff(threads))) + 1 - len(distinct(threads))
 
 
 def _by_neighbours(evidence: Evidence, touches: Touches, chosen: Array) -> list[Array]:
@@ -208,7 +208,7 @@ def _by_neighbours(evidence: Evidence, touches: Touches, chosen: Array) -> list[
     rows = np.flatnonzero(chosen)
     groups = evidence.profile.sums.object[touches.sum[rows]]
     for _, members in rows_by_value(touches.address[rows] // evidence.line_size):
-        if len(together := np.unique(groups[members])) > 1:
+        if len(together := distinct(groups[members])) > 1:
             groups[np.isin(groups, together)] = together[0]
     return [rows[members] for _, members in rows_by_value(groups)]
 
@@ -224,13 +224,13 @@ def _finding(evidence: Evidence, every: Touches, members: Array, verdict: int) -
     )
     if share < LEAST_PART or len(touches) < FEWEST_SAMPLES:
         return None
-    rows = np.searchsorted(query.rows, np.unique(touches.sum))
+    rows = np.searchsorted(query.rows, distinct(touches.sum))
     fields = evidence.field_names(touches.sum)
     lines = touches.address // evidence.line_size
     lines, counts = np.unique(lines, return_counts=True)
     on_line = every.take(every.address // evidence.line_size == lines[counts.argmax()])
     facts = (TrueSharing if verdict == _TRUE else FalseSharing)(
-        threads=max(len(np.unique(each.thread)) for each in (touches, on_line)),
+        threads=max(len(distinct(each.thread)) for each in (touches, on_line)),
         samples=len(touches),
         cache_lines=len(lines),
         line_bytes=evidence.line_size,
@@ -264,19 +264,19 @@ def _layout(evidence: Evidence, touches: Touches, facts: Sharing) -> list[str]:
     if not (structure := Structure.sampled(profile, touches.sum, facts.is_fortran)):
         declared = profile.objects.type[profile.sums.object[touches.sum[0]]]
         return padded_element(str(declared), size, facts.is_fortran)
-    if len(np.unique(touches.offset // structure.size)) > 1:  # an element for each thread
+    if len(distinct(touches.offset // structure.size)) > 1:  # an element for each thread
         return structure.separated([[it.name for it in structure.members]], size)
     users = defaultdict(list)
     for name in facts.fields:
         is_its = np.append(profile.fields.name, "")[profile.sums.field[touches.sum]] == name
-        users[tuple(np.unique(touches.thread[is_its]))].append(name)
+        users[tuple(distinct(touches.thread[is_its]))].append(name)
     return structure.separated(list(users.values()), size) if len(users) > 1 else []
 
 
 def _offsets_by_thread(evidence: Evidence, line: Touches) -> list[ThreadOffsets]:
     tids, offsets = evidence.profile.threads.tid, line.address % evidence.line_size
     return [
-        ThreadOffsets(int(tids[thread]), np.unique(offsets[rows]).tolist())
+        ThreadOffsets(int(tids[thread]), distinct(offsets[rows]).tolist())
         for thread, rows in rows_by_value(line.thread)
     ]
 

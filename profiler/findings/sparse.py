@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import group_rows, rows_by_value
+from hpcprof.formats.columns.grouping import distinct, group_rows, rows_by_value
 from hpcprof.formats.columns.table import NONE, Array
 from hpcprof.profiler.findings import cured_loop, python
 from hpcprof.profiler.findings.evidence import Evidence, LoopUse
@@ -103,7 +103,7 @@ def _is_interleaved(evidence: Evidence, touches: Touches, stride: int) -> bool:
     ]
     threads = [touches.take(rows) for _, rows in busiest if len(rows) >= _FEWEST_OF_THREAD]
     for one, other in combinations(threads, 2):
-        own, others = np.unique(one.address % stride), np.unique(other.address % stride)
+        own, others = distinct(one.address % stride), distinct(other.address % stride)
         if 0 < np.abs(np.subtract.outer(own, others)).min() < evidence.line_size and all(
             _overlap(one_each, other_each)
             for one_each, other_each in ((one.address, other.address), (one.time, other.time))
@@ -128,5 +128,5 @@ def line_use(walks: list[Walk], line_size: int) -> tuple[int, float]:
     steps = stride * np.arange(line_size + 1)
     addresses = anchor % line_size + np.add.outer(steps, list(bytes_used))
     # Leave out the first iteration's lines, one of which the second iteration may share.
-    lines = len(np.unique(addresses // line_size)) - len(np.unique(addresses[0] // line_size))
+    lines = len(distinct(addresses // line_size)) - len(distinct(addresses[0] // line_size))
     return len(bytes_used), addresses[1:].size / max(lines * line_size, 1)

@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from hpcprof.formats.columns.grouping import distinct
 from hpcprof.profiler.findings.finding import FEWEST_SAMPLES, LEAST_SHARE, Finding
 from hpcprof.profiler.findings.speedup import Saving
 from hpcprof.profiler.query.query import Query
@@ -60,7 +61,7 @@ def _joined(parts: list[Finding]) -> Finding:
     parts = sorted(parts, key=lambda it: -it.share)
     return parts[0]._replace(
         objects=list(dict.fromkeys(row for it in parts for row in it.objects)),
-        rows=np.unique(np.concatenate([it.rows for it in parts])),
+        rows=distinct(*(it.rows for it in parts)),
         share=sum(it.share for it in parts),
         saving=reduce(Saving.plus, (it.saving for it in parts)),
         other_samples=sum(it.other_samples for it in parts),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcprof.formats.columns.grouping import lookup, remap, rows_by_value, sum_by
+from hpcprof.formats.columns.grouping import distinct, lookup, remap, rows_by_value, sum_by
 from hpcprof.formats.columns.table import NONE, Array, Table
 from hpcprof.formats.profile.loop_schema import CALL_DEPTH
 from hpcprof.formats.profile.schema import Role
@@ -44,7 +44,7 @@ class LoopNests:
 
     def __init__(self, query: Query) -> None:
         self._query, self._profile = query, query.profile
-        self._heads = np.unique(self._profile.nests.head)
+        self._heads = distinct(self._profile.nests.head)
         nests, is_callee = self._of_contexts()
         self._nest_of_context = nests
         contexts, count = query.sums.context, len(self._heads) + 1

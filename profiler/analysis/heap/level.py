@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from hpcprof.formats.columns.grouping import distinct
 from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.perf.samples import Integers
 from hpcprof.profiler.analysis.heap.blocks import FOREVER
@@ -123,9 +124,9 @@ class Level:
             others = np.cumsum(np.where(is_ordered, 0, rise + fall))
             exact = self.bytes + np.cumsum(changes[rows]) + others[(ticks[rows] - first) >> shift]
             if len(rows) > _MOST_POINTS:  # of so many, only each bin's highest and last matter
-                ends = np.unique(ticks[rows].searchsorted(edges[1:][is_ordered]))
+                ends = distinct(ticks[rows].searchsorted(edges[1:][is_ordered]))
                 tops = [a + exact[a:b].argmax() for a, b in pairwise([0, *ends]) if a < b]
-                kept = np.union1d(tops, ends[ends > 0] - 1)
+                kept = distinct(tops, ends[ends > 0] - 1)
                 rows, exact = rows[kept], exact[kept]
             places = moments[~is_ordered].searchsorted(ticks[rows])
             moments = np.insert(moments[~is_ordered], places, ticks[rows])
