@@ -44,6 +44,7 @@ _CHUNKS_PER_DRAIN = 100  # of the heap log; ten times as many would fill it in t
 # the copy useless. So on saturated CPUs the copy waits for a calmer moment.
 _COPIED_HEAP = 100
 _TOLERABLE_LAG = 1_000_000_000  # nanoseconds; an analysis that is further behind gets every CPU
+_USUAL_LAG = 400_000_000  # one that is further behind may find the program gone when it asks
 _LOAD_REST_RATIO = 500  # reading the CPU clock visits every thread's event on every CPU
 
 
@@ -214,11 +215,14 @@ class Drainer(threading.Thread):
             channel.gate.close(pid)
         else:
             channel.gate.open()
-        keeps_up = now - channel.shared.analysed_until < _TOLERABLE_LAG
+        keeps_up = self._lag(now) < _TOLERABLE_LAG
         used = frozenset() if decision.is_saturated else tallies[-1].cpus
         self._placement.avoid(used, with_analysis=keeps_up and not sender.broken)
         chunks, self._chunks = self._chunks, self._heap.header().sequence
         self._chunk_rate = (self._chunks - chunks) / seconds
+
+    def _lag(self, now: int) -> int:
+        return now - max(int(self._analysis.channel.shared.analysed_until), self._run.time)
 
     def _read_load(self) -> None:
         (then, before), now = self._cpu_reading, sample_clock.now_ns()
@@ -250,7 +254,8 @@ class Drainer(threading.Thread):
         self._is_oversubscribed = bool(self._sampler.notice(records))
         if has_room:  # otherwise samples were left in the rings
             self._complete_until = message.time
-        running, is_late = still_running(records), decision.is_saturated and not last
+        running = still_running(records)
+        is_late = not last and (decision.is_saturated or self._lag(message.time) > _USUAL_LAG)
         message = message._replace(
             time=self._complete_until,
             sideband_bytes=sum(map(len, sideband)),

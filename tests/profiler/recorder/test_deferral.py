@@ -22,7 +22,7 @@ from hpcprof.profiler.shim import abi
 from hpcprof.profiler.shim.launch import ShimLog
 from hpcprof.profiler.system.process_tree import children_of
 from hpcprof.profiler.system.procfs import cpu_seconds
-from tests.support import PROJECT, UNPRIVILEGED, hpcprof, line_of, rows
+from tests.support import EXAMPLES, PROJECT, UNPRIVILEGED, hpcprof, line_of, rows
 from tests.support.live import has_samples, seconds_by_function, wait_until
 from tests.support.python_programs import SCRIPTS, own_calls, stacks
 from tests.support.recorded_stacks import RecordedStacks
@@ -244,12 +244,42 @@ def test_their_outer_frames_are_saved_so_that_even_a_killed_run_has_them(build, 
     assert stacks.through("main", "large") >= 0.95 * stacks.through("large") > 0.8
 
 
-def test_page_nodes_are_saved_for_it(build, tmp_path):
+@pytest.fixture
+def on_a_remote_node(tmp_path):
     for node, cpus in ((0, ""), (999, "0-4095")):
         (folder := tmp_path / f"sys/devices/system/node/node{node}").mkdir(parents=True)
         (folder / "cpulist").write_text(cpus)
-    environment = os.environ | {"HPCPROF_SYSFS": str(tmp_path / "sys")}
-    profile = record(tmp_path / "p", build("remapped.c"), env=environment)
+    return os.environ | {"HPCPROF_SYSFS": str(tmp_path / "sys")}
+
+
+def test_page_nodes_are_saved_for_an_analysis_that_falls_behind(build, tmp_path, on_a_remote_node):
+    program, profile = build(EXAMPLES / "lookup.c", "-pthread"), tmp_path / "p"
+    # The shell says when the analysis may be stopped, and when the program has gone.
+    script = 'echo; read -r _; "$0" 400 >/dev/null; echo'
+    command = [
+        sys.executable,
+        "-m",
+        "hpcprof",
+        "record",
+        "-o",
+        profile,
+        "sh",
+        "-c",
+        script,
+        program,
+    ]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, env=on_a_remote_node, **pipes) as front:
+        front.stdout.readline()
+        os.kill(analysis := min(children_of(front.pid)), signal.SIGSTOP)
+        front.stdin.write(b"\n")
+        front.stdout.readline()
+        os.kill(analysis, signal.SIGCONT)
+    assert rows(profile, "numa")[0]["remote_share"] > 0.8
+
+
+def test_page_nodes_are_saved_for_it(build, tmp_path, on_a_remote_node):
+    profile = record(tmp_path / "p", build("remapped.c"), env=on_a_remote_node)
     site = f"remapped.c:{line_of('remapped.c', 'long *kept =')}"
     (kept,) = [row for row in rows(profile, "numa") if row["object_site"] == site]
     assert kept["remote_share"] > 0.8

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcprof.formats.perf.records import Decoder
+from hpcprof.formats.perf.sideband import Comm
 from hpcprof.profiler.events.ring import Ring
 from hpcprof.profiler.events.syscall import ENABLE, kernel
-from hpcprof.profiler.sampling.compaction import Compactor
+from hpcprof.profiler.sampling.compaction import Compactor, Tally
 from hpcprof.profiler.sampling.plan import plan_requests, sampling_attr
 
 
@@ -56,3 +57,9 @@ def test_only_what_lies_above_the_stack_is_dropped():
             assert count and np.array_equal(kept.words[ours:][:count], whole.words[theirs:][:count])
 
     check()
+
+
+def test_a_stack_that_an_exec_moved_is_not_incomplete():
+    tally = Tally(deep_samples=1, astray=(7, 7, 8))
+    assert tally.incomplete_samples([Comm(0, 7, 7, "renamed", False)]) == 4
+    assert tally.incomplete_samples([Comm(0, 7, 7, "executed", True)]) == 2
