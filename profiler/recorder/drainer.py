@@ -39,6 +39,7 @@ _BACKLOG_LIMIT = 96 << 20  # past this the rings fill, and the kernel counts wha
 _SHARE_OF_MEMORY_LIMIT = 16
 _INTERVAL, _SATURATED_INTERVAL = 0.02, 0.25  # seconds between drains
 _JUDGED_SECONDS = 0.1  # at least, or a moment's burst of threads would count as saturation
+_URGENT_DEEP_SAMPLES = 10  # stacks saved for larger copies begin too far out to complete these
 _CHUNKS_PER_DRAIN = 100  # of the heap log; ten times as many would fill it in two drains
 # Chunks a second. Copying more would take over 2% of a CPU, and within seconds the log is full and
 # the copy useless. So on saturated CPUs the copy waits for a calmer moment.
@@ -186,8 +187,12 @@ class Drainer(threading.Thread):
         pid, channel, sender, _ = self._analysis
         seconds, before = (now - self._decided) / 1e9, self._decision
         can_defer = self.is_spooling and sender.spool.has_room and self._heap.has_room()
+        can_copy_more = self._has_larger_copy and before.level == FAST
+        deep_samples = sum(each.deep_samples for each in self._tallies)
         is_urgent = (
-            before.may_defer > can_defer or self._is_oversubscribed != before.is_oversubscribed
+            before.may_defer > can_defer
+            or self._is_oversubscribed != before.is_oversubscribed
+            or (can_copy_more and deep_samples >= _URGENT_DEEP_SAMPLES)
         )
         if seconds < _JUDGED_SECONDS and not is_urgent:
             return
@@ -198,9 +203,9 @@ class Drainer(threading.Thread):
             samples=sum(each.timer_samples for each in tallies),
             sampled_seconds=sum(each.timer_seconds for each in tallies),
             busy_cpus=self._busy_cpus,
-            deep_samples=sum(each.deep_samples for each in tallies),
+            deep_samples=deep_samples,
             saved_samples=sum(each.saved_samples for each in tallies),
-            can_copy_more=self._has_larger_copy and before.level == FAST,
+            can_copy_more=can_copy_more,
             backlog=sender.backlog,
             is_oversubscribed=self._is_oversubscribed,
             can_defer=can_defer,

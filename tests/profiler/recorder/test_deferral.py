@@ -22,7 +22,7 @@ from hpcprof.profiler.shim import abi
 from hpcprof.profiler.shim.launch import ShimLog
 from hpcprof.profiler.system.process_tree import children_of
 from hpcprof.profiler.system.procfs import cpu_seconds
-from tests.support import EXAMPLES, PROJECT, UNPRIVILEGED, hpcprof, line_of, rows
+from tests.support import EXAMPLES, HPCPROF, PROJECT, UNPRIVILEGED, hpcprof, line_of, rows
 from tests.support.live import has_samples, seconds_by_function, wait_until
 from tests.support.python_programs import SCRIPTS, own_calls, stacks
 from tests.support.recorded_stacks import RecordedStacks
@@ -256,18 +256,7 @@ def test_page_nodes_are_saved_for_an_analysis_that_falls_behind(build, tmp_path,
     program, profile = build(EXAMPLES / "lookup.c", "-pthread"), tmp_path / "p"
     # The shell says when the analysis may be stopped, and when the program has gone.
     script = 'echo; read -r _; "$0" 400 >/dev/null; echo'
-    command = [
-        sys.executable,
-        "-m",
-        "hpcprof",
-        "record",
-        "-o",
-        profile,
-        "sh",
-        "-c",
-        script,
-        program,
-    ]
+    command = [*HPCPROF, "record", "-o", profile, "sh", "-c", script, program]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(command, env=on_a_remote_node, **pipes) as front:
         front.stdout.readline()
