@@ -18,7 +18,7 @@ class DutyCycled(Generic[Result]):
         self, work: Callable[[], Result], ratio: float = _REST_RATIO, longest: float = 1.0
     ) -> None:
         """It rests for `ratio` times its CPU time, up to `longest` seconds."""
-        self._work, self._ratio, self._longest = work, ratio, longest
+        self._work, self.ratio, self._longest = work, ratio, longest
         self._due = 0.0
 
     def attempt(self, regardless: bool = False) -> Result | None:
@@ -28,5 +28,5 @@ class DutyCycled(Generic[Result]):
         began = time.thread_time()
         result = self._work()
         spent = time.thread_time() - began
-        self._due = time.monotonic() + rest_after(spent, self._ratio, self._longest)
+        self._due = time.monotonic() + rest_after(spent, self.ratio, self._longest)
         return result

@@ -11,7 +11,9 @@ from hpcprof.profiler.system.duty_cycle import DutyCycled
 from hpcprof.unwind.host import sample_clock
 
 _LARGEST = 2 << 20  # bytes; larger stacks could be saved too rarely to see their callers change
-_REST_RATIO = 200
+# Two saves must show a sample's callers. The first samples have no earlier saves to draw on, so
+# the rest between saves begins short, and grows with each.
+_FIRST_REST_RATIO, _REST_GROWTH, _REST_RATIO = 20, 2, 200
 _PAGE = 4096  # the unwinder reads from the start of one
 
 
@@ -27,7 +29,8 @@ class StackSaver:
         self.is_on = True
         self._wanted: dict[int, tuple[int, int]] = {}  # by thread: the bounds to read
         self._saved: list[SavedStack] = []
-        self.attempt = DutyCycled(self._save, _REST_RATIO, math.inf).attempt
+        self._saving = DutyCycled(self._save, _FIRST_REST_RATIO, math.inf)
+        self.attempt = self._saving.attempt
 
     def want(self, thread: int, start: int, top: int) -> bool:
         """Have this part of a thread's stack saved soon. False if it cannot be."""
@@ -42,6 +45,8 @@ class StackSaver:
         return saved
 
     def _save(self) -> None:
+        if self._wanted:
+            self._saving.ratio = min(self._saving.ratio + _REST_GROWTH, _REST_RATIO)
         while self._wanted:
             thread, (start, top) = self._wanted.popitem()
             start -= start % _PAGE
