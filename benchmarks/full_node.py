@@ -57,7 +57,8 @@ def workloads():
             lambda n: [*threads, "gm", "benchmark", "-iterations", n, "convert", *picture], 8
         ),
         "a barrier every 100 µs": Workload(lambda n: [barriers, n, steps], 10_000, is_real=False),
-        "make, short compiles": Workload(lambda _: short_compiles()),
+        "make, 100 short compiles": Workload(lambda _: short_compiles(100)),
+        "make, 400 short compiles": Workload(lambda _: short_compiles(400)),
     }
 
 

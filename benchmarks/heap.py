@@ -21,7 +21,6 @@ from hpcprof.profiler.shim.abi import CHUNK_WORDS
 from hpcprof.profiler.shim.launch import ShimLog
 
 ON_MALLOC = {"PYTHONMALLOC": "malloc"}
-COMPILES = 100
 BATCH_NANOSECONDS = 250_000_000  # as the analysis has it
 
 
@@ -85,9 +84,9 @@ def compare(name, command, environment=None, has_children=False):
     row(name, f"{bare:.2f}", *counts, f"{program / bare:.2f}", *costs, size, *traced)
 
 
-def short_compiles():
+def short_compiles(count):
     """A parallel make that compiles one small file many times."""
-    objects = " ".join(f"{number}.o" for number in range(COMPILES))
+    objects = " ".join(f"{number}.o" for number in range(count))
     rule = f"all: {objects}\n%.o:\n\tgcc -O2 -c {PROGRAMS / 'stencil.c'} -o $@\n"
     (SCRATCH / "Makefile").write_text(rule)
     return ["make", "-rB", f"-j{len(os.sched_getaffinity(0))}"]
@@ -104,4 +103,4 @@ def main():
     compare("python3 on malloc", python, ON_MALLOC)
     compare("python3", python)
     compare("g++", ["g++", "-O2", "-c", PROGRAMS / "templates.cpp"], has_children=True)
-    compare("make", short_compiles(), has_children=True)
+    compare("make, 100 short compiles", short_compiles(100), has_children=True)
