@@ -151,13 +151,15 @@ static void *count(void *counter) {
     return NULL;
 }
 
+// In floating point, since some cores pass an integer from store to load in no time at all.
 static void *count_plainly(void *counter) {
-    REPEAT for (int i = 0; i < 100000; i++) ++*(volatile long *)counter;
+    REPEAT for (int i = 0; i < 100000; i++) ++*(volatile double *)counter;
     return NULL;
 }
 
 static void adjacent_slots(void) {
-    long *slots = aligned_alloc(128, 128);
+    double *slots = aligned_alloc(128, 128);
+    slots[0] = slots[1] = 0;
     two_threads(count_plainly, slots, slots + 1);
 }
 

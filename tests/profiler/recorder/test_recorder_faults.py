@@ -13,6 +13,7 @@ import pytest
 
 from hpcprof.formats.errors import InputError
 from hpcprof.formats.profile.file import read_profile
+from hpcprof.formats.profile.header import is_growing
 from hpcprof.profiler.report.views.registry import build_view
 from hpcprof.profiler.system.process_tree import children_of
 from hpcprof.profiler.system.procfs import threads_of
@@ -107,6 +108,8 @@ def test_a_killed_recorder(program, tmp_path, victims):
     if victims == "analysis":
         assert f"finish it with: hpcprof-py report {run.path}" in errors
         hpcprof("report", run.path)
+    # Nobody waits for an orphaned analysis, and as it exits its pipes may close before its lock.
+    wait_until(lambda: not is_growing(run.path))
     assert_holds_the_mark(run.path, is_cut_short="front" in victims)
     assert list(tmp_path.iterdir()) == [run.path] and run.path.stat().st_mode & 0o077 == 0
 
