@@ -77,6 +77,7 @@ class NestArrays(Table):
     line_bytes = measured()
     span = integer(NONE)  # from the lowest to the highest address seen
     in_step = flag()  # an indirect access that follows the loop's counter, as in a banded matrix
+    is_reused = flag()  # one small part of the span at a time, as in a blocked loop
     time_share = measured()  # of the nest's time, sampled at these accesses
     address = address()
     misaligned = measured()  # the share of accesses that cross a cache line

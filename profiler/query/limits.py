@@ -121,9 +121,9 @@ def _by_samples(nest: LoopNest, ceilings: Ceilings, bounds: dict[Limit, float]) 
     streams = [it for it in nest.arrays if _is_far(it, nest) and _is_followed(it)]
     if sum(it.seconds for it in streams) > _STALLED * whole and not _is_shared(nest):
         run = (nest.trips or 0) * max(each.line_bytes / each.streams for each in streams)
-        if bounds:
-            is_slow = bounds.get(Limit.BANDWIDTH, 1) < NEAR / 2
-            return Limit.LATENCY if is_slow and 0 < run <= _SHORT_RUN else Limit.UNKNOWN
+        # A probe's best trial, on huge pages, may be thrice what a busy host gives small ones.
+        if bounds.get(Limit.BANDWIDTH, 1) < NEAR / 2:
+            return Limit.LATENCY if 0 < run <= _SHORT_RUN else Limit.UNKNOWN
         is_plain = run >= _LONG_RUN and nest.branches < 0.5 and need[Limit.BANDWIDTH] >= work
         return Limit.BANDWIDTH if is_plain else Limit.UNKNOWN
     if _waits_unseen(nest, ceilings, bounds):

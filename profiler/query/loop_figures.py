@@ -62,6 +62,7 @@ class LoopArray:
     reach: int | None = None  # bytes that one thread ranges over
     level: str = ""  # empty if its reach is unknown, or if the loop's speed disproves the level
     in_step: bool = False  # indirect, but it follows the loop's counter, as in a banded matrix
+    is_reused: bool = False  # one small part at a time, as in a blocked loop
     seconds: float = 0  # sampled at its accesses
     address: int = 0
     misaligned: float = 0  # the share of its accesses that cross a cache line

@@ -202,6 +202,7 @@ class LoopNests:
                     pattern=pattern,
                     stride=(stored["stride"] or None) if pattern.is_steady else None,
                     reach=reach,
+                    is_reused=stored["is_reused"],
                     seconds=(known(stored["time_share"]) or 0) * seconds,
                     misaligned=known(stored["misaligned"]) or 0,
                 )
@@ -230,6 +231,8 @@ class LoopNests:
             return ""
         if array.reach <= near // 2 or together <= near:
             return CACHE
+        if array.is_reused:
+            return ""  # in a cache, but the samples do not tell which
         if not array.pattern.is_steady and not array.in_step:
             together = array.reach  # what is used again and again stays, while streams pass
         elif seconds < self._query.total / 2e9:

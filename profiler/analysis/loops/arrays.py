@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcprof.formats.columns.table import NONE
-from hpcprof.profiler.analysis.loops.catalog import Loop, Spot
+from hpcprof.profiler.analysis.loops.catalog import Hop, Loop, Spot
 from hpcprof.unwind.access.nests.streams import NEAR, Motion, Touch
 from hpcprof.unwind.access.strides import undo_unrolling
 from hpcprof.unwind.instructions.values import Value
@@ -19,6 +19,10 @@ _HIGHEST = 1 << 57  # of user addresses
 _FARTHEST_ROW = 4 << 20  # beyond this, a stencil's trailing row has left the cache
 _IN_STEP, _FEWEST_IN_STEP = 0.9, 7  # a correlation, and the samples that it needs
 _APART = 256  # times the threads' own ranges; the parts of one array are seldom so far apart
+# Successive samples of a blocked loop lie close together. So do those of a whole sweep that happens
+# to last one period, but its timing is not steady enough to keep them within a 32nd of the array.
+_FEWEST_PASSES, _FEWEST_PARTS, _PARTS_IN_CACHE = 4, 32, 8
+_FEWEST_HOPS, _MOST_HOPS = 8, 0.8
 _NOWHERE = Spot(NONE, 0, False, 0, None, ())
 
 
@@ -34,10 +38,20 @@ class Use:
     amounts: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     shapes: Counter[tuple[int, int]] = field(default_factory=Counter)  # stride and width
     accesses: Counter[int] = field(default_factory=Counter)  # by index: the period sampled there
+    hops: list[Hop] = field(default_factory=list)
     span: int = NONE
     address: int = 0
     in_step: bool = False
     is_atomic: bool = False
+
+    def is_reused(self, iterations_per_nanosecond: float, last_cache_size: int) -> bool:
+        """Whether it passes many times over one part that fits in a cache, and then moves on."""
+        amounts = self.amounts
+        passed = max(amounts["load_bytes"], amounts["store_bytes"]) / (amounts["streams"] or 1)
+        pace = passed * iterations_per_nanosecond / _FEWEST_PASSES
+        farthest = min(self.span // _FEWEST_PARTS, last_cache_size // _PARTS_IN_CACHE)
+        near = sum(hop.bytes < min(pace * hop.period, farthest) for hop in self.hops)
+        return near >= max(_FEWEST_HOPS, _MOST_HOPS * len(self.hops))
 
 
 class _Placed(NamedTuple):
@@ -77,13 +91,25 @@ def array_uses(loop: Loop, frequencies: Mapping[int, float], line: int) -> dict[
         for key in keys[n]:
             use = uses[key]
             use.span = max(use.span, _span([it for it in seen[n] if it.object == key.object]))
+            use.hops += loop.hops.get(n, ())
             for touch in stream.touches:
-                period = loop.waits[touch.instruction, key.object]
-                if len(keys[n]) == 1 and key.object != NONE:
-                    period += loop.waits[touch.instruction, NONE]
-                use.accesses[touch.instruction] += period
+                use.accesses[touch.instruction] += _waited(
+                    loop.waits[touch.instruction], key, keys[n]
+                )
                 use.is_atomic |= touch.is_atomic
     return uses
+
+
+def _waited(by_object: Counter[int], key: Key, keys: set[Key]) -> int:
+    """One array's part of the period sampled at an access, whose stream reaches these `keys`.
+
+    A sample may name an object that no probe does, such as a pool's part in place of the pool.
+    """
+    if len(keys) == 1:
+        return by_object.total()
+    known = {NONE, *(each.object for each in keys)}
+    unclaimed = sum(period for subject, period in by_object.items() if subject not in known)
+    return by_object[key.object] + unclaimed // len(keys)
 
 
 def _with_names(probes: list[tuple[float, list[Spot]]]) -> list[tuple[float, list[Spot]]]:

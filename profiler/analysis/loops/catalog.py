@@ -45,6 +45,13 @@ class Spot(NamedTuple):
     pitch: int = 0  # and those from one entry's start to the next
 
 
+class Hop(NamedTuple):
+    """How far a steady stream's address lay from that at the thread's previous sample."""
+
+    bytes: int
+    period: int
+
+
 @dataclass(eq=False)
 class Loop:
     """A studied loop, and what the samples have shown of it. Periods allow for skipped samples."""
@@ -60,7 +67,9 @@ class Loop:
     call_period: float = 0
     probes: list[tuple[float, list[Spot]]] = field(default_factory=list)  # weight; by stream
     hits: dict[int, list[Spot]] = field(default_factory=lambda: defaultdict(list))  # by stream
-    waits: Counter[tuple[int, int]] = field(default_factory=Counter)  # period by access and object
+    hops: dict[int, list[Hop]] = field(default_factory=lambda: defaultdict(list))  # by stream
+    # The period sampled, by access and object.
+    waits: dict[int, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     threads: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # by window
     inner: list["Loop"] = field(default_factory=list)
     last_trips: list[float] = field(default_factory=list)  # read just after it had ended

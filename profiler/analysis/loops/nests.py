@@ -261,6 +261,7 @@ class NestWriter:
                 *main.shapes.most_common(1),
                 main.accesses.most_common(1),
             )
+            rate = (self._speeds.get(loop, _UNSEEN).iterations or 0) / period
             self._builder.append(
                 "nest_arrays",
                 nest=nest,
@@ -272,6 +273,7 @@ class NestWriter:
                 **amounts,
                 span=main.span,
                 in_step=main.in_step,
+                is_reused=main.is_reused(rate, self._machine.last_cache_size or 0),
                 time_share=sum(use.accesses.total() for _, _, use in parts) / period,
                 address=main.address,
                 is_atomic=main.is_atomic,

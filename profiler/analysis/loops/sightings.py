@@ -3,6 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from hpcprof.formats.columns.table import NONE
 from hpcprof.formats.profile.loop_schema import CALL_DEPTH
 from hpcprof.profiler.analysis.access.loop_accesses import Resolve
 from hpcprof.profiler.analysis.batch import Batch
-from hpcprof.profiler.analysis.loops.catalog import SHORT_NEST, Catalog, Loop, Place, Spot
+from hpcprof.profiler.analysis.loops.catalog import SHORT_NEST, Catalog, Hop, Loop, Place, Spot
 from hpcprof.profiler.analysis.loops.sweeps import Mark, Sighting
 from hpcprof.profiler.shim.library import is_shim
 from hpcprof.unwind.access.nests.readings import Frame, Reading
@@ -45,10 +46,13 @@ class _Call(NamedTuple):
     cfa: int
 
 
-class _Last(NamedTuple):
+@dataclass
+class _Last:
     time: int
     cpu: int
     clock: int
+    stream: tuple[Loop, int] | None = None  # the steady one at which it landed
+    address: int = 0
 
 
 class _Probe(NamedTuple):
@@ -121,7 +125,13 @@ class Sightings:
             place.loop.threads[time >> _WINDOW_BITS].add(tid)
             if first.call == NONE:
                 place.loop.block_samples[place.block] += 1
-                self._note_access(batch, row, place.loop, weight * period, _counters(marks))
+                stream = self._note_access(
+                    batch, row, place.loop, weight * period, _counters(marks)
+                )
+                if stream is not None and batch.exact[row]:
+                    now.stream, now.address = (place.loop, stream), int(batch.address[row])
+                    if last and follows and last.stream == now.stream:
+                        place.loop.hops[stream].append(Hop(abs(now.address - last.address), period))
             else:
                 place.loop.call_period += weight * period
             is_short = (first.position.left or 0) <= _SHORT_ROW  # so the loop around it matters
@@ -235,22 +245,26 @@ class Sightings:
 
     def _note_access(
         self, batch: Batch, row: int, loop: Loop, period: float, counters: tuple[float | None, ...]
-    ) -> None:
+    ) -> int | None:
+        """Returns the stream at which the sample landed, if that is a steady one."""
         if (site := int(batch.access_site[row])) == NONE:
-            return
+            return None
         index = loop.evolution.forest.function.index_around(batch.sites[site].address)
         if (stream := loop.stream_of.get(index)) is None:
-            return
+            return None
         subject = int(batch.sums.object[row])
-        loop.waits[index, subject] += round(period)
-        if loop.streams[stream].motion is not Motion.STEADY and batch.address[row]:
-            address, offset = int(batch.address[row]), int(batch.details.offset[row])
+        loop.waits[index][subject] += round(period)
+        if loop.streams[stream].motion is Motion.STEADY:
+            return stream
+        if address := int(batch.address[row]):
+            offset = int(batch.details.offset[row])
             block = 0 if offset == NONE else address - offset
             hits = loop.hits[stream]
             is_exact, thread = bool(batch.exact[row]), int(batch.samples.tid[row])
             hits.append(Spot(subject, address, is_exact, block, None, counters, thread))
             if len(hits) > _MOST_HITS:
                 del hits[self._random.randrange(len(hits))]
+        return None
 
     def _name(self, batch: Batch, probes: list[_Probe]) -> None:
         """Find the objects at the probed addresses."""

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
 from types import SimpleNamespace
@@ -213,6 +213,11 @@ def test_a_loop_of_fixed_length_that_may_be_skipped_says_so():
     assert nested([(30, 40)], is_linked=False)[0].why_not == SKIPPED
 
 
+def loop_with(streams, probes):
+    waits = defaultdict(Counter)
+    return SimpleNamespace(streams=streams, probes=probes, hits={}, hops={}, waits=waits)
+
+
 @pytest.mark.parametrize(
     ("distance", "run", "pitch", "loaded"),
     [
@@ -230,7 +235,7 @@ def test_only_streams_that_meet_count_once(distance, run, pitch, loaded):
         block = 1 + n % 2 << 20  # it is called with two arrays
         starts = block + 128 * n, block + 128 * n + distance
         probes.append((1, [Spot(0, at, True, block, 16, (), 0, run, pitch) for at in starts]))
-    loop = SimpleNamespace(streams=streams, probes=probes, hits={}, waits=Counter())
+    loop = loop_with(streams, probes)
     (use,) = array_uses(loop, {0: 1}, 64).values()
     assert use.amounts["load_bytes"] == loaded
 
@@ -256,6 +261,6 @@ def test_a_frames_array_keeps_its_name_at_instructions_with_few_samples():
     streams = [Stream(Motion.STEADY, ZERO, Value(16), ZERO, None, [touch])]
     places = [(1, 0x1100, 0x1000), (1, 0x1200, 0x1000), (2, 0x1180, 0), (3, 0x9000, 0)]
     probes = [(1, [Spot(subject, at, True, block, 16, ())]) for subject, at, block in places]
-    loop = SimpleNamespace(streams=streams, probes=probes, hits={}, waits=Counter())
+    loop = loop_with(streams, probes)
     uses = array_uses(loop, {0: 1}, 64)
     assert {key.object: use.amounts["load_bytes"] for key, use in uses.items()} == {1: 12, 3: 4}

@@ -103,6 +103,23 @@ def test_the_cured_twin_has_lost_its_fault(example, fault):
         assert found == []
 
 
+def test_a_blocked_loop_is_told_by_its_addresses_at_any_speed(example, run, build):
+    needs_cache(16, 1024)
+    fault = KINDS["bandwidth-bound"]
+    assert not example(fault).nest_arrays.is_reused.any()
+    blocked = run(build(fault.path, "-DCURED", "-fopenmp-simd", compiler="gfortran"), 300, 64)
+    assert blocked.nest_arrays.is_reused.any()
+    arrays = build_view("loops", blocked).rows[0]["objects"]
+    assert {each["object"] for each in arrays} == {"position", "velocity"}
+    assert "memory" not in {each["level"] for each in arrays}
+    # The subroutine knows the arrays by other names, under which their samples are first counted.
+    at_arrays = {
+        it["object"]: it["seconds"] for it in build_view("objects", blocked).rows if it["object"]
+    }
+    for each in arrays:
+        assert each["seconds"] == pytest.approx(at_arrays[each["object"]], rel=0.1, abs=0.05)
+
+
 def test_structures_are_printed_as_they_should_be(example):
     (cold,) = findings(example(KINDS["cold-fields"]))
     assert " ".join(cold["layout"].split()) == (

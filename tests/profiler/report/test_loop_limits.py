@@ -27,6 +27,13 @@ def test_a_stream_near_the_ceiling_is_bound_by_bandwidth():
     assert verdict(1, STREAM, STREAM) == (Limit.BANDWIDTH, 0.8)
 
 
+def test_long_streams_that_hold_the_samples_are_bound_by_bandwidth_further_below_it():
+    waited = replace(STREAM, seconds=0.4)
+    assert verdict(2.5, waited, waited, trips=10_000) == (Limit.BANDWIDTH, 0.32)
+    assert verdict(5, waited, waited, trips=10_000) == (Limit.UNKNOWN, None)
+    assert verdict(2.5, waited, waited, trips=1000) == (Limit.UNKNOWN, None)
+
+
 def test_a_chain_bounds_a_loop_only_if_it_is_too_long_to_overlap_the_next():
     chain = Chain("reduction", seconds=2 * NS)
     assert verdict(2, STREAM, chain=chain) == (Limit.DEPENDENCY, 1)
