@@ -46,15 +46,6 @@ class _Call(NamedTuple):
     cfa: int
 
 
-@dataclass
-class _Last:
-    time: int
-    cpu: int
-    clock: int
-    stream: tuple[Loop, int] | None = None  # the steady one at which it landed
-    address: int = 0
-
-
 class _Probe(NamedTuple):
     row: int
     loop: Loop
@@ -63,6 +54,14 @@ class _Probe(NamedTuple):
     counters: tuple[float | None, ...]
     trips: float
     pitches: list[int]
+
+
+@dataclass
+class _Last:
+    time: int
+    cpu: int
+    clock: int
+    probe: _Probe | None = None  # of the innermost loop that was probed
 
 
 class Sightings:
@@ -125,24 +124,20 @@ class Sightings:
             place.loop.threads[time >> _WINDOW_BITS].add(tid)
             if first.call == NONE:
                 place.loop.block_samples[place.block] += 1
-                stream = self._note_access(
-                    batch, row, place.loop, weight * period, _counters(marks)
-                )
-                if stream is not None and batch.exact[row]:
-                    now.stream, now.address = (place.loop, stream), int(batch.address[row])
-                    if last and follows and last.stream == now.stream:
-                        place.loop.hops[stream].append(Hop(abs(now.address - last.address), period))
+                self._note_access(batch, row, place.loop, weight * period, _counters(marks))
             else:
                 place.loop.call_period += weight * period
+            if follows and last and last.probe and last.probe.loop is place.loop:
+                _note_hops(last.probe, reading, period)
             is_short = (first.position.left or 0) <= _SHORT_ROW  # so the loop around it matters
             for depth, (mark, _, reading) in enumerate(levels[: 1 + is_short]):
                 if mark.call == first.call and (stands_for := weight * self._probing(mark.loop)):
                     found = [stream.read(reading) for stream in mark.loop.streams]
                     pitches = [(it and reading(it)) or 0 for it in mark.loop.pitches]
                     counters, trips = _counters(marks[depth:]), mark.position.trips or 0
-                    probes.append(
-                        _Probe(row, mark.loop, stands_for, found, counters, trips, pitches)
-                    )
+                    probe = _Probe(row, mark.loop, stands_for, found, counters, trips, pitches)
+                    probes.append(probe)
+                    now.probe = now.probe or probe
         self._name(batch, probes)
 
     def _probing(self, loop: Loop) -> float:
@@ -245,26 +240,22 @@ class Sightings:
 
     def _note_access(
         self, batch: Batch, row: int, loop: Loop, period: float, counters: tuple[float | None, ...]
-    ) -> int | None:
-        """Returns the stream at which the sample landed, if that is a steady one."""
+    ) -> None:
         if (site := int(batch.access_site[row])) == NONE:
-            return None
+            return
         index = loop.evolution.forest.function.index_around(batch.sites[site].address)
         if (stream := loop.stream_of.get(index)) is None:
-            return None
+            return
         subject = int(batch.sums.object[row])
         loop.waits[index][subject] += round(period)
-        if loop.streams[stream].motion is Motion.STEADY:
-            return stream
-        if address := int(batch.address[row]):
-            offset = int(batch.details.offset[row])
+        if loop.streams[stream].motion is not Motion.STEADY and batch.address[row]:
+            address, offset = int(batch.address[row]), int(batch.details.offset[row])
             block = 0 if offset == NONE else address - offset
             hits = loop.hits[stream]
             is_exact, thread = bool(batch.exact[row]), int(batch.samples.tid[row])
             hits.append(Spot(subject, address, is_exact, block, None, counters, thread))
             if len(hits) > _MOST_HITS:
                 del hits[self._random.randrange(len(hits))]
-        return None
 
     def _name(self, batch: Batch, probes: list[_Probe]) -> None:
         """Find the objects at the probed addresses."""
@@ -293,6 +284,15 @@ class Sightings:
                 )
             ]
             probe.loop.probes.append((probe.weight, spots))
+
+
+def _note_hops(probe: _Probe, reading: Reading, period: int) -> None:
+    """Read the streams again at the sample after a probe. Few samples land at cached accesses."""
+    for n, (before, was_exact, _) in enumerate(probe.readings):
+        if was_exact and (stream := probe.loop.streams[n]).motion is Motion.STEADY:
+            address, is_exact, _ = stream.read(reading)
+            if is_exact:
+                probe.loop.hops[n].append(Hop(abs(address - before), period))
 
 
 def _is_next(last: _Last, now: _Last, period: int) -> bool:
