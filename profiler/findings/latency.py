@@ -137,11 +137,13 @@ def _scattered(evidence: Evidence, nest: Nest) -> list[LoopArray]:
         it
         for it in nest.loop.arrays
         if it.pattern in _SCATTERED and not it.in_step and it.object != NONE
-        if (it.reach or 0) > _LEAST_WORKING_SET * evidence.cache_size
+        if (it.reach or 0) > evidence.cache_size
         if (it.seconds and len(evidence.beyond_cache.get(it.object, ())))
         or _is_unsampled(nest.loop)
         if not evidence.query.index.is_stack[it.object]
     ]
+    if _working_set(arrays) <= _LEAST_WORKING_SET * evidence.cache_size:
+        return []
     return sorted(arrays, key=lambda it: -it.seconds)
 
 

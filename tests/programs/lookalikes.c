@@ -98,7 +98,10 @@ static void arithmetic(void) {
     double *a = filled(malloc(size), size);
     REPEAT for (long i = 0; i < size / 8; i++) {
         double x = a[i];
-        a[i] = (((((((x + 1) * x + 2) * x + 3) * x + 4) * x + 5) * x + 6) * x + 7) * x;
+        double y = (((((((x + 1) * x + 2) * x + 3) * x + 4) * x + 5) * x + 6) * x + 7) * x;
+        // So much arithmetic that even a memory of 6 GB/s is not the limit.
+        y = (((((((y + 1) * x + 2) * x + 3) * x + 4) * x + 5) * x + 6) * x + 7) * x;
+        a[i] = (((((((y + 1) * x + 2) * x + 3) * x + 4) * x + 5) * x + 6) * x + 7) * x;
     }
 }
 

@@ -23,6 +23,7 @@ from tests.support.stepping import code_map, located_at, loop_around
 BIAS, STACK = 0x5555_0000_0000, 0x7FFC_0000_0000
 A, B = 0x7F00_1000_0000, 0x7F00_2000_0000
 RESUME_FLAG = 1 << 16
+EQUAL = {"di": A, "fused": True, "flags": 1 << 6}  # as a comparison of equal values leaves them
 
 
 class Snippet:
@@ -213,8 +214,13 @@ CASES = {
     "more skid": ("mov rcx, [rdi]; add rdi, 8; here:", {"di": A + 8, "skid": 2}, (A, True)),
     "not fused": ("cmp [rdi], rax; je 1f; here: nop; 1:", {"di": A}, NONE),
     "fused": ("cmp [rdi], rax; je 1f; here: nop; 1:", {"di": A, "fused": True}, (A, True)),
-    "fused, taken": ("cmp [rdi], rax; je here; ret; here:", {"di": A, "fused": True}, (A, True)),
-    "fused, two ways": ("cmp [rdi], rax; je here; nop; here:", {"di": A, "fused": True}, NONE),
+    "fused, taken": ("cmp [rdi], rax; je here; ret; here:", EQUAL, (A, True)),
+    "fused, after padding": ("cmp [rdi], rax; je here; ret; nop; here:", EQUAL, (A, True)),
+    "fused, around an if": ("cmp [rdi], rax; je here; inc rcx; here:", EQUAL, (A, True)),
+    "fused, but came the other way": ("cmp [rdi], rax; jne here; inc rcx; here:", EQUAL, NONE),
+    "fused, or a load": ("cmp [rdi], rax; je here; mov rcx, [rsi]; here:", EQUAL, NONE),
+    "fused, or a division": ("cmp [rdi], rax; je here; div rcx; here:", EQUAL, NONE),
+    "fused twice": ("cmp [rdi], rax; je here; cmp [rsi], rax; jne f; here:", EQUAL, NONE),
 }
 
 
@@ -222,6 +228,27 @@ CASES = {
 def test_rule(assemble, case):
     code, state, expected = CASES[case]
     assert assemble(code).sample(**state) == expected
+
+
+@pytest.mark.parametrize(
+    ("branch", "opposite", "is_taken"),
+    [
+        ("jb", "jae", lambda left, right: left % 256 < right % 256),
+        ("jbe", "ja", lambda left, right: left % 256 <= right % 256),
+        ("jl", "jge", lambda left, right: left < right),
+        ("jle", "jg", lambda left, right: left <= right),
+        ("je", "jne", lambda left, right: left == right),
+        ("js", "jns", lambda left, right: (left - right) % 256 > 127),
+    ],
+)
+def test_the_flags_tell_whether_a_fused_branch_was_taken(assemble, branch, opposite, is_taken):
+    snippets = [assemble(f"cmp [rdi], al; {it} here; inc rcx; here:") for it in (branch, opposite)]
+    for left, right in itertools.product((-128, -1, 1, 127), repeat=2):
+        rest = left - right
+        carry, sign, overflow = left % 256 < right % 256, rest % 256 > 127, not -128 <= rest < 128
+        flags = carry | (rest == 0) << 6 | sign << 7 | overflow << 11
+        found = [each.sample(di=A, fused=True, flags=flags) != NONE for each in snippets]
+        assert found == [is_taken(left, right), not is_taken(left, right)]
 
 
 def test_the_ends_of_a_repeated_copy_take_turns(assemble):

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from hpcprof.unwind.access import fusion
 from hpcprof.unwind.access.address_memo import AddressMemo
 from hpcprof.unwind.access.callers import Callers
 from hpcprof.unwind.access.dividing import waits_for_quotient
@@ -16,6 +17,7 @@ from hpcprof.unwind.access.global_pointers import GlobalPointers, LiveProcess
 from hpcprof.unwind.access.planning import after_access, before_access
 from hpcprof.unwind.access.recipes import NOTHING, Accesses, RecipeTable
 from hpcprof.unwind.access.sites import AccessSite
+from hpcprof.unwind.arch.x86_64 import FLAGS
 from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.code_map import CodeMap
 from hpcprof.unwind.instructions.disassembler import decode
@@ -43,6 +45,7 @@ class Recovery:
             self._isa.architecture.ip, self.sites, self._table, self._just_run
         )
         self._timer_rows = AddressMemo(architecture_name, self._timer_row, NOTHING)
+        self._flag_states = AddressMemo(architecture_name, fusion.states_at, fusion.ANY_STATE)
         self._precise_rows = AddressMemo(architecture_name, self._precise_row, NOTHING)
         self._precise_sites = AddressMemo(architecture_name, self._precise_site, -1)
         self._trapped_sites = {
@@ -63,6 +66,9 @@ class Recovery:
         rows = np.empty(len(ips), np.int64)
         rows[at_ip] = self._precise_rows(code, ips[at_ip])
         rows[~at_ip] = self._timer_rows(code, ips[~at_ip])
+        if self._fused:
+            states = self._flag_states(code, ips)
+            rows[~at_ip & ~fusion.is_among(snapshots.registers[:, FLAGS], states)] = NOTHING
         found = self._table.apply(rows, snapshots)
         self._callers.complete(code, snapshots, found)
         if process:
@@ -159,12 +165,7 @@ class Recovery:
 
     def _just_run(self, function: Function, index: int) -> Sequence[int]:
         """The instructions from the stalled one up to a sample; empty if the path is ambiguous."""
-        branch = function.only_branch_to(index) if self._fused else None
-        if (
-            branch
-            and not function.is_leader(branch)
-            and function.instruction(branch - 1).effect.fuses
-        ):
+        if self._fused and (branch := fusion.fused_branch_to(function, index)):
             return branch - 1, branch
         ran = function.block_before(index)[-self._skid :]
         return ran if len(ran) == self._skid else ()

@@ -88,11 +88,6 @@ class Function:
         backwards = map(self.instruction, reversed(self.block_before(index)))
         return Interpreter(reversed([*takewhile(lambda each: not each.effect.is_call, backwards)]))
 
-    def only_branch_to(self, index: int) -> int | None:
-        """The branch, taken or not, that is the only way to this instruction."""
-        paths = self.predecessors(index)
-        return paths[0] if len(paths) == 1 and paths[0] in self._jumps else None
-
     @cached_property
     def branches(self) -> dict[int, int]:
         """From each branch that stays in the function to its target."""

@@ -108,6 +108,7 @@ def test_a_refused_event_leaves_recovery_on(monkeypatch):
         raise OSError(errno.EACCES, "refused")
 
     monkeypatch.setattr(kernel, "open", refuse)
+    monkeypatch.setattr(skid, "is_locked_down", lambda: False)  # or the shim would sample
     assert measured_skid() == Skid()
 
 
