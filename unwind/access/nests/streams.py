@@ -1,15 +1,16 @@
 """A loop's own accesses, grouped by the moving address from which they are offset."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from hpcprof.unwind.access.nests.evolution import Access, Evolution, Origin, Symbol
 from hpcprof.unwind.access.nests.forest import Cycle
 from hpcprof.unwind.access.nests.readings import Reading
 from hpcprof.unwind.instructions.arithmetic import arithmetic
-from hpcprof.unwind.instructions.values import ZERO, Kind, Value, add, atoms, of, offset
+from hpcprof.unwind.instructions.values import ZERO, Atom, Kind, Value, add, atoms, of, offset
 
 _SELECT = re.compile(r"cmov|csel|isel")
 _DEEPEST_CHOICE = 4
@@ -57,10 +58,11 @@ class Stream(NamedTuple):
 
 def find_streams(evolution: Evolution, loop: Cycle) -> list[Stream]:
     alike: dict[object, list[tuple[int, Access]]] = {}
+    typical = _typical(evolution, loop)
     for block in loop.own:
         for access in evolution.accesses[block]:
             if not evolution.code[access.instruction].effect.is_call:
-                address = _typical(evolution, access.address, loop)
+                address = typical(access.address)
                 alike.setdefault(address.terms, []).append(
                     (block, access._replace(address=address))
                 )
@@ -162,25 +164,34 @@ def _motion(evolution: Evolution, loop: Cycle, address: Value, step: Value | Non
     return Motion.INDIRECT if places else Motion.IRREGULAR
 
 
-def _typical(evolution: Evolution, value: Value, loop: Cycle, depth: int = 0) -> Value:
-    """A value with one choice made wherever all move alike, as upwind and downwind do."""
-    result = Value(value.constant)
-    for atom, factor in value.terms if depth < _DEEPEST_CHOICE else ():
+def _typical(evolution: Evolution, loop: Cycle) -> Callable[[Value], Value]:
+    """Makes one choice in a value wherever all move alike, as upwind and downwind do."""
+
+    def of_value(value: Value, depth: int = 0) -> Value:
+        for atom, factor in value.terms if depth < _DEEPEST_CHOICE else ():
+            if (term := of_atom(atom, depth)) != of(atom):
+                value = add(add(value, of(atom), -factor), term, factor)
+        return value
+
+    @cache  # in a hash or a cipher, each term is an input of hundreds of others
+    def of_atom(atom: Atom, depth: int) -> Value:
         symbol, term = evolution.symbol(atom), of(atom)
         selects = symbol.origin is Origin.RESULT and _SELECT.match(
             evolution.code[symbol.instruction].text
         )
-        if evolution.step(term, loop) is None:
-            if symbol.origin is Origin.PRODUCT:
-                left, right = (_typical(evolution, each, loop, depth + 1) for each in symbol.inputs)
-                if (left, right) != symbol.inputs:
-                    term = evolution.product(left, right, symbol.instruction, symbol.loop)
-            elif selects or symbol.origin is Origin.JOIN:
-                offered = symbol.inputs[:2] if selects else symbol.inputs
-                choices = [_typical(evolution, each, loop, depth + 1) for each in offered]
-                moving = [each for each in choices if evolution.step(each, loop) != ZERO]
-                steps = {evolution.step(each, loop) for each in moving}
-                if len(steps) == 1 and None not in steps and (selects or moving == choices):
-                    term = moving[0]  # a choice that stands still is a clamp at the edge
-        result = add(result, term, factor)
-    return result if depth < _DEEPEST_CHOICE else value
+        if evolution.step(term, loop) is not None:
+            return term
+        if symbol.origin is Origin.PRODUCT:
+            left, right = (of_value(each, depth + 1) for each in symbol.inputs)
+            if (left, right) != symbol.inputs:
+                return evolution.product(left, right, symbol.instruction, symbol.loop)
+        elif selects or symbol.origin is Origin.JOIN:
+            offered = symbol.inputs[:2] if selects else symbol.inputs
+            choices = [of_value(each, depth + 1) for each in offered]
+            moving = [each for each in choices if evolution.step(each, loop) != ZERO]
+            steps = {evolution.step(each, loop) for each in moving}
+            if len(steps) == 1 and None not in steps and (selects or moving == choices):
+                return moving[0]  # a choice that stands still is a clamp at the edge
+        return term
+
+    return of_value
