@@ -130,8 +130,8 @@ def online_cpus() -> list[int]:
         return listed
     present = sysfs.numbered(_CPUS, "cpu")
     online = [cpu for cpu in present if sysfs.integer(f"{_CPUS}/cpu{cpu}/online") != 0]
-    # Some sandboxes mount no sysfs.
-    return online or sorted(os.sched_getaffinity(0))
+    # Some sandboxes mount no sysfs. Our own affinity may leave out the program's CPUs.
+    return online or sorted({*range(os.cpu_count() or 1), *os.sched_getaffinity(0)})
 
 
 def cpuset_cpus() -> list[int]:

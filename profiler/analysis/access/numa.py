@@ -57,8 +57,7 @@ class NumaNodes:
         if self._heap and len(rows):
             # The answer may be about whatever else was mapped there at the time.
             ours, then = (self._heap.resolve(pid, each, addresses) for each in (times, saved_at))
-            is_other = (ours.start != then.start) | (ours.context != then.context)
-            nodes[is_other & (ours.size >= _OWN_PAGES)] = NONE
+            nodes[(ours.alloc_tick != then.alloc_tick) & (ours.size >= _OWN_PAGES)] = NONE
         batch.sums.page_node[rows] = nodes
 
     def _query_page_nodes(self, batch: Batch, rows: Indices) -> None:

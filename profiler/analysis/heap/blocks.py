@@ -37,6 +37,7 @@ class Blocks(NamedTuple):
     context: Integers  # -1 where there is none
     start: Integers
     size: Integers
+    alloc_tick: Integers
     mapped: Mask  # from mmap
     freed: Mask  # since the sample, as far as the log has been read
 
@@ -48,7 +49,8 @@ class Search:
         self.ticks, self.addresses = ticks, addresses
         count = len(ticks)
         start, size, self.alloc_tick = np.zeros((3, count), np.int64)
-        self.found = Blocks(np.full(count, -1), start, size, *np.zeros((2, count), bool))
+        flags = np.zeros((2, count), bool)
+        self.found = Blocks(np.full(count, -1), start, size, self.alloc_tick, *flags)
 
     def offer(
         self,
