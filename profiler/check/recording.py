@@ -64,7 +64,9 @@ def _record_and_exit(command: list[str], requests: list[Request], folder: Path) 
     try:
         for stream, name in ((1, "output"), (2, "errors")):
             os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT, 0o600), stream)
-        outcome = record(command, requests, str(folder), Window(0.0, None, None))
+        # The kernels are too brief for a late analysis to learn their pages' nodes.
+        window = Window(0.0, None, None)
+        outcome = record(command, requests, str(folder), window, analysis_yields=False)
         status = outcome.exit_status if outcome else 1
     except BaseException as error:
         os.write(2, "".join(traceback.format_exception_only(error)).encode(errors="replace"))

@@ -62,6 +62,7 @@ def record(
     embed_source: bool = False,
     shows_interpreter: bool = False,
     every_block: bool = False,
+    analysis_yields: bool = True,
 ) -> Outcome | None:
     """Record a command and return its outcome, or record a running process."""
     command = subject.command if isinstance(subject, Attached) else subject
@@ -71,8 +72,9 @@ def record(
     channel, log = Channel(), ShimLog(every_block)
     errors = ErrorStream(has_program=not isinstance(subject, Attached))
     origin = partial(Origin.here, command, embed_source)
-    analysis = _start_analysis(origin, channel, log, output, errors)
+    analysis = _start_analysis(origin, channel, log, output, errors, analysis_yields)
     spool = Spool(backlog_limit() // 3)
+    spool.has_room = analysis_yields  # without room, the analysis is never put off
     sender = Sender(channel.writing_end(), channel.gate, spool, origin)
     try:
         fallback = _fallback(subject, requests, log)
@@ -211,6 +213,7 @@ def _start_analysis(
     log: ShimLog,
     output: Output,
     errors: ErrorStream,
+    yields: bool,
 ) -> int:
     """Fork the analysis process. It loads nothing until the program leaves it a CPU."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED_SIGNALS)
@@ -221,7 +224,7 @@ def _start_analysis(
     try:
         close_inherited()
         errors.enter_helper()
-        os.nice(_ANALYSIS_NICENESS)
+        os.nice(_ANALYSIS_NICENESS if yields else 0)
         receiver = channel.receiver()
         from hpcprof.profiler.analysis.live.session import analyse
 

@@ -172,7 +172,8 @@ def test_the_example_gets_advice_in_numpys_terms(record):
 
 
 def test_an_openmp_teams_stacks_hang_under_the_python_line(record, native):
-    profile = record(sys.executable, TURNS, native, "0", "in_team")
+    # As in `turns`, it runs long enough to outweigh the first milliseconds.
+    profile = record(sys.executable, TURNS, native, "0", *["in_team"] * 4)
     assert_own_calls(profile, ["in_team"])
     assert len(rows(profile, "regions")) >= 1
     # The team's stacks and the script's others make one tree.

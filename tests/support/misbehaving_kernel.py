@@ -5,6 +5,7 @@ becomes a sample of that access, as objdump and the registers describe it. x86-6
 """
 
 import contextlib
+import ctypes
 import errno
 import os
 import re
@@ -20,10 +21,11 @@ import numpy as np
 
 from hpcprof.formats.perf.attr import EventType, SampleType, Software
 from hpcprof.formats.perf.records import Decoder
-from hpcprof.profiler.analysis.access import numa
+from hpcprof.profiler.analysis.process import memory
 from hpcprof.profiler.check.counted import TURNS
 from hpcprof.profiler.check.workload import LIBRARY
 from hpcprof.profiler.energy import powercap
+from hpcprof.profiler.sampling.deferral import saved_state
 from hpcprof.unwind.arch import architecture
 from tests.support import simulated_kernel
 from tests.support.counting import write_files
@@ -184,16 +186,17 @@ class MisbehavingKernel(SimulatedKernel):
         is_remote = access.function == "chase_remote" and "remote memory" not in self.faults
         return (AMD_REMOTE, 400) if is_remote else (LOCAL_SOURCE, 250)
 
-    def page_nodes(self, pid, addresses):
+    def move_pages(self, pid, count, pages, answers):
         """Pages lie on node 1, unless the program could bind them to the real node 0."""
         lines = re.findall(
             r"^(\w+) (\S+)", Path(f"/proc/{pid}/numa_maps").read_text(), re.MULTILINE
         )
         starts = np.array([int(start, 16) for start, _ in lines] or [0], np.uint64)
         nodes = np.array([policy != "prefer:0" for _, policy in lines] or [0], np.int64)
-        return nodes[starts.searchsorted(addresses, "right") - 1] * (
-            "remote memory" not in self.faults
-        )
+        nodes *= "remote memory" not in self.faults
+        addresses = np.array((ctypes.c_uint64 * count).from_address(pages))
+        found = nodes[starts.searchsorted(addresses, "right") - 1]
+        (ctypes.c_int * count).from_address(answers)[:] = found.tolist()
 
     def microjoules(self):
         return 0 if "energy" in self.faults else int(time.monotonic() * 100e6)
@@ -212,7 +215,8 @@ class MisbehavingKernel(SimulatedKernel):
 if __name__ == "__main__":
     assert set(sys.argv[1:]) <= set(FAULTS)
     simulated = MisbehavingKernel(sys.argv[1:])
-    os.read, numa.page_nodes = simulated.read, simulated.page_nodes
+    os.read = simulated.read
+    memory.query_nodes = saved_state.query_nodes = simulated.move_pages
     powercap.file_input = lambda _: simulated.microjoules
     sys.argv[1:] = ["check", "--format", "json"]
     simulated_kernel.run(simulated, simulated.write_sysfs)

@@ -39,7 +39,7 @@ def states_at(binary: Binary, ip: int) -> int:
 
 def is_among(flags: Words, states: Indices) -> Mask:
     state = sum((flags.view(np.int64) >> bit & 1) << place for place, bit in enumerate(_FLAG_BITS))
-    return np.not_equal(states >> state & 1, 0)
+    return (states >> state & 1).astype(np.bool_)
 
 
 def _may_be_slow(function: Function, last: int) -> bool:

@@ -255,7 +255,7 @@ def on_a_remote_node(tmp_path):
 def test_page_nodes_are_saved_for_an_analysis_that_falls_behind(build, tmp_path, on_a_remote_node):
     program, profile = build(EXAMPLES / "lookup.c", "-pthread"), tmp_path / "p"
     # The shell says when the analysis may be stopped, and when the program has gone.
-    script = 'echo; read -r _; "$0" 400 >/dev/null; echo'
+    script = 'echo; read -r _; timeout 4 "$0" 9999 >/dev/null; echo'
     command = [*HPCPROF, "record", "-o", profile, "sh", "-c", script, program]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(command, env=on_a_remote_node, **pipes) as front:
