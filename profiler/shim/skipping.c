@@ -5,6 +5,7 @@ enum {
     TIMED_BLOCKS = 1 << 13, /* between looks at the budget */
     /* The budget, in blocks: at the start, and the most that can be saved up or owed. */
     FIRST_BUDGET = 1 << 19, LARGEST_BUDGET = 1 << 22, LARGEST_DEBT = 1 << 16,
+    MOST_HALVINGS = 3, /* of the rate at which it is earned */
     FOLLOWED_RUN = 32, /* blocks in a row, so that the stack cache can predict them */
     FEWEST_REVIEWED = 1024,
     YOUNG = SECOND,   /* in which a site must replace as many blocks as it has ever held */
@@ -16,7 +17,8 @@ void skipping_begin(struct thread *thread)
 {
     thread->skipping = (struct skipping){
         .end_of_turn = -TIMED_BLOCKS, .untimed_blocks = TIMED_BLOCKS, .budget = FIRST_BUDGET,
-        .timed = nanoseconds(), .charged = thread->blocks.allocations};
+        .timed = nanoseconds(), .charged = thread->blocks.allocations,
+        .waited = LOAD(shared_log->waited)};
 }
 
 /* No thread has the first sites, so one that is not watched owns no entry of the ledger. */
@@ -37,7 +39,14 @@ static bool prepare(struct skipping *skipping)
 /* Time adds to the budget, and each block that is followed takes from it. */
 static void update_budget(struct skipping *skipping, word followed)
 {
-    word interval = shared_log->block_interval, now = nanoseconds();
+    /* A wait for room in the log shows that this recorder cannot read at the usual rate. */
+    word waited = LOAD(shared_log->waited);
+    if (waited != skipping->waited) {
+        skipping->waited = waited;
+        skipping->halvings += skipping->halvings < MOST_HALVINGS;
+        skipping->budget = skipping->budget < 0 ? skipping->budget : 0;
+    }
+    word interval = shared_log->block_interval << skipping->halvings, now = nanoseconds();
     word earned = interval ? (now - skipping->timed) / interval : LARGEST_BUDGET;
     int64_t budget = skipping->budget + earned - (followed - skipping->charged);
     budget = budget < LARGEST_BUDGET ? budget : LARGEST_BUDGET;

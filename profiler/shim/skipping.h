@@ -39,6 +39,7 @@ struct skipping {
     bool is_watching, is_over_budget;
     int64_t budget;      /* blocks that may yet be followed */
     word timed, charged; /* the time, and the count of followed blocks, that it is as of */
+    word waited, halvings; /* the log's waits by then, and how often they have cut the rate */
     word untimed_blocks, chance;
 };
 

@@ -53,6 +53,15 @@ def test_counts_are_estimated_and_the_peak_is_kept(run):
     assert held.peak_bytes.sum() == usage.peak_bytes and held.peak_blocks.sum() == NODES + 1
 
 
+def test_a_program_that_must_wait_for_the_log_gives_up_its_savings(build, run, monkeypatch):
+    untroubled = of_size(run("generations")[0], 121)
+    monkeypatch.setattr(abi, "BACKLOG_CHUNKS", 2)
+    program = build("heap_skips.c", "-D_GNU_SOURCE", "-pthread")
+    kept_waiting = of_size(follow(program, "generations", live=True)[0], 121)
+    assert kept_waiting.blocks == pytest.approx(MANY, rel=0.05)
+    assert untroubled.skipped_blocks < 0.8 * MANY < kept_waiting.skipped_blocks
+
+
 def test_a_site_that_grows_is_followed_whole(run):
     heap, _ = run("growing")
     assert of_size(heap, 20).skipped_blocks > 100_000
