@@ -27,7 +27,7 @@ _SHORT_ROW, _ROW_OVERHEAD = 64, 5  # iterations; times their own time
 _DOUBTFUL = 0.5  # of a nest's flops
 _MOSTLY = 0.75
 _RARE = 0.05  # of the iterations; an unnamed array that is used less is left out
-_FEWEST_SAMPLES = 8  # for the time that a rate is divided by
+_FEWEST_SAMPLES = 30  # for the time that a rate is divided by; fewer may be off by a factor of two
 _SETTLING = 60  # samples that can tell which way a loop's branches go
 _MOST_LINES = 24  # instructions of a loop whose source lines are looked up
 # Beyond any core of today:
