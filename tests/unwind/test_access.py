@@ -1,8 +1,6 @@
 """The rules of address recovery, each on a few x86-64 instructions with a sample at `here`."""
 
 import itertools
-import platform
-import subprocess
 
 import numpy as np
 import pytest
@@ -11,55 +9,16 @@ from hypothesis import strategies as st
 
 from hpcprof.unwind.access.recovery import Recovery
 from hpcprof.unwind.arch import NAMES, architecture, x86_64
-from hpcprof.unwind.binary import Binary
 from hpcprof.unwind.code_map import CodeMap
 from hpcprof.unwind.instructions.disassembler import decode
 from hpcprof.unwind.instructions.function import Function, locate
 from hpcprof.unwind.instructions.instruction import instruction_set
 from hpcprof.unwind.snapshots import Snapshots
-from tests.support import tool
-from tests.support.stepping import code_map, located_at, loop_around
+from tests.support.snippets import BIAS, STACK, A, B
+from tests.support.stepping import located_at, loop_around
 
-BIAS, STACK = 0x5555_0000_0000, 0x7FFC_0000_0000
-A, B = 0x7F00_1000_0000, 0x7F00_2000_0000
 RESUME_FLAG = 1 << 16
 EQUAL = {"di": A, "fused": True, "flags": 1 << 6}  # as a comparison of equal values leaves them
-
-
-class Snippet:
-    def __init__(self, path):
-        self.binary = Binary.open(str(path))
-        symbols = subprocess.check_output([tool("nm"), path], text=True).splitlines()
-        self.labels = {line.split()[-1]: int(line.split()[0], 16) for line in symbols}
-        self.code = code_map(self.binary, BIAS)
-
-    def sample(self, stack=(), count=1, at_ip=False, skid=1, fused=False, **given):
-        registers = np.zeros((count, x86_64.ARCHITECTURE.register_count), np.uint64)
-        for name, value in {"ip": BIAS + self.labels["here"], "sp": STACK, **given}.items():
-            registers[:, getattr(x86_64, name.upper())] = value % 2**64
-        words, zeros = np.array([*stack, 0], np.uint64), np.zeros(count, np.int64)
-        snapshots = Snapshots(registers, registers[:, x86_64.SP], words, zeros, zeros + len(stack))
-        recovery = Recovery("x86_64", skid, fused)
-        self.found = recovery.recover(self.code, snapshots, np.full(count, at_ip))
-        self.sites = [recovery.sites[site] for site in self.found.site if site >= 0]
-        return int(self.found.address[0]), bool(self.found.exact[0])
-
-
-@pytest.fixture(scope="module")
-def assemble(build, tmp_path_factory):
-    if platform.machine() != "x86_64":
-        pytest.skip("the assembler here is not for x86-64")
-    folder, numbers = tmp_path_factory.mktemp("snippets"), itertools.count()
-
-    def snippet(code):
-        source = folder / f"snippet{next(numbers)}.S"
-        source.write_text(
-            ".intel_syntax noprefix\n.data\n.quad 0\ntable: .zero 64\n.text\n"
-            f".type f, @function\nf: {code}; ret\n.size f, . - f\n"
-        )
-        return Snippet(build(source, "-nostdlib", "-shared"))
-
-    return snippet
 
 
 NONE = (0, False)
@@ -323,24 +282,6 @@ def test_a_site_tells_its_operand(assemble):
     assert loop_around(site) is None
 
 
-@pytest.mark.parametrize(
-    "mixing",
-    [
-        "mov rcx, rax; shr rcx, 7; xor rax, rcx",
-        "add eax, ecx; add ecx, eax; imul eax, ecx",
-        "movzx ecx, al; xor rax, [rsi + rcx*8]",
-    ],
-)
-def test_a_loop_as_tangled_as_a_cipher_is_still_described(assemble, mixing):
-    snippet = assemble(
-        f"1: mov rdx, [rdi]; here: jz 2f; nop; 2: .rept 400; {mixing}; .endr;"
-        "mov [rsi + rax], dl; add rdi, 8; jmp 1b"
-    )
-    snippet.sample(di=A)
-    first, *_, last = loop_around(snippet.sites[0]).accesses
-    assert (first.stride, last.stride) == (8, None)
-
-
 def test_precise_samples_need_no_registers(assemble):
     snippet, recovery = assemble("nop; here: divsd xmm0, [rdi]"), Recovery("x86_64")
     here = BIAS + snippet.labels["here"]
@@ -387,28 +328,3 @@ def test_any_bytes_and_registers_can_be_studied(name, seed):
     for site in recovery.sites:
         assert decode(instruction_set(name), binary.read(site.address, 15), 0).size == site.size
     assert all(it.address >= 0 for row in range(256) for it in located_at(binary, snapshots, row))
-
-
-def test_an_inner_loop_that_shares_its_header_keeps_its_stride(assemble):
-    snippet = assemble(
-        "1: mov rdx, [rdi + rax]; here: add rax, 128; cmp rax, rsi; jne 1b;"
-        "xor eax, eax; dec rbx; jnz 1b"
-    )
-    snippet.sample(di=A)
-    assert [each.stride for each in loop_around(snippet.sites[0]).accesses] == [128]
-
-
-@pytest.mark.parametrize(
-    ("offsets", "step", "stride"),
-    [
-        (range(0, 64, 8), 72, 72),  # eight members of nine
-        ([0, 8, 32], 64, 64),
-        ([0, 8, 24, 32, 48, 56], 72, 24),  # two members of three, unrolled
-        (range(0, 40, 8), 32, 8),  # an unrolled stencil
-    ],
-)
-def test_evenly_spaced_members_are_not_taken_for_unrolling(assemble, offsets, step, stride):
-    loads = "".join(f"addsd xmm0, [rdi + {each}];" for each in offsets)
-    snippet = assemble(f"1: {loads} here: add rdi, {step}; cmp rdi, rsi; jne 1b")
-    snippet.sample(di=A)
-    assert {each.stride for each in loop_around(snippet.sites[0]).accesses} == {stride}
