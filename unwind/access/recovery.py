@@ -67,8 +67,9 @@ class Recovery:
         rows[at_ip] = self._precise_rows(code, ips[at_ip])
         rows[~at_ip] = self._timer_rows(code, ips[~at_ip])
         if self._fused:
-            states = self._flag_states(code, ips)
-            rows[~at_ip & ~fusion.is_among(snapshots.registers[:, FLAGS], states)] = NOTHING
+            named = np.flatnonzero(~at_ip & (rows != NOTHING))
+            states = self._flag_states(code, ips[named])
+            rows[named[~fusion.is_among(snapshots.registers[named, FLAGS], states)]] = NOTHING
         found = self._table.apply(rows, snapshots)
         self._callers.complete(code, snapshots, found)
         if process:
