@@ -120,16 +120,17 @@ def test_a_flood_of_switches_still_leaves_the_totals(waiters, tmp_path):
 def test_brief_threads_are_one_row_and_their_time_is_missed_aloud(waiters, tmp_path):
     profile = record_within_usual_limits(tmp_path / "p", waiters, "brief")
     report = build_view("threads", profile)
-    main, (count, start) = sorted((row["threads"], row["start_function"]) for row in report.rows)
-    assert (main, start) == ((1, None), "flicker")
-    # Other tests may keep the recorder from its CPU until a ring overflows, which it must count.
-    assert 10000 - min(profile.runs.lost_records[0], 500) <= count <= 10000
-    assert f"{count:,} threads of flicker" in prose(report)
+    assert sorted((row["threads"], row["start_function"]) for row in report.rows) == [
+        (1, None),
+        (10000, "flicker"),
+    ]
+    assert "10,000 threads of flicker" in prose(report)
     summary = build_view("summary", profile)
     fields = summary.fields
     busy = fields["user_seconds"] + fields["kernel_seconds"]
     assert fields["unseen_seconds"] == pytest.approx(busy - fields["total_seconds"])
-    assert f"({fields['unseen_seconds'] / busy:.0%}) was not seen" in prose(summary)
+    lead = next(each for each in summary.lead if each.topic != "limits")  # that line comes first
+    assert f"({fields['unseen_seconds'] / busy:.0%}) was not seen" in lead.text
 
 
 def summary_of_512_threads(waiters, path):
